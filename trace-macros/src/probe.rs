@@ -1,0 +1,76 @@
+//! The expressions that open a span or a chunk, or write a note.
+
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+use syn::{Expr, ExprLit, Lit};
+
+use crate::arguments::Arguments;
+
+/// A variable that the user's code cannot see or shadow.
+pub(crate) fn hidden(name: &str) -> Ident {
+    Ident::new(&format!("__prefill_trace_{name}"), Span::mixed_site())
+}
+
+/// Points errors at the user's tokens, while paths resolve as in this crate's edition.
+fn at(tokens: &impl Spanned) -> Span {
+    Span::mixed_site().located_at(tokens.span())
+}
+
+/// Calls `open`, one of the runtime's functions that take a phase and a closure.
+pub(crate) fn span(arguments: &Arguments, open: TokenStream) -> TokenStream {
+    let (phase, draft) = (&arguments.phase, hidden("draft"));
+    let phase_check = match phase {
+        Some(phase @ Expr::Lit(ExprLit { lit: Lit::Str(_), .. })) => refuse_if(
+            quote!(::trace_runtime::__private::is_reserved_phase(#phase)),
+            "a phase cannot be empty, or start with `trace.` or `chunk.`; choose another",
+            at(phase),
+        ),
+        _ => quote!(),
+    };
+    let describe = describe(arguments, quote!(Span));
+    quote!(::trace_runtime::__private::#open(#phase, |#draft| { #phase_check #describe }))
+}
+
+pub(crate) fn chunk(arguments: &Arguments) -> TokenStream {
+    let (members, draft) = (&arguments.chunk, hidden("draft"));
+    let describe = describe(arguments, quote!(Chunk));
+    let skip = arguments.when.iter();
+    let add_members = quote_spanned!(at(members)=> #draft.members(#members););
+    quote!(::trace_runtime::__private::open_chunk(|#draft| {
+        #(if !(#skip) { return false; })*
+        #add_members
+        if #draft.is_timed() { #describe }
+        true
+    }))
+}
+
+pub(crate) fn notes(arguments: &Arguments) -> TokenStream {
+    let note = span(arguments, quote!(note));
+    match &arguments.each {
+        Some((pattern, items)) => quote!(for #pattern in (#items) { #note; }),
+        None => quote!(#note;),
+    }
+}
+
+fn describe(arguments: &Arguments, row_kind: TokenStream) -> TokenStream {
+    let draft = hidden("draft");
+    let fields = arguments.fields.iter().map(|(name, value)| {
+        let text = name.unraw().to_string();
+        let check = refuse_if(
+            quote!(::trace_runtime::__private::is_reserved_field(#text, ::trace_runtime::__private::RowKind::#row_kind)),
+            &format!("`{text}` is reserved for the row's own keys; rename the field"),
+            at(name),
+        );
+        quote_spanned!(at(value)=> #check #draft.field(#text, &(#value));)
+    });
+    let stream =
+        arguments.stream.iter().map(|stream| quote_spanned!(at(stream)=> #draft.stream(&(#stream));));
+    quote!(#(#fields)* #(#stream)*)
+}
+
+/// The runtime owns the reserved names, so the compiler is asked to check them.
+fn refuse_if(condition: TokenStream, message: &str, place: Span) -> TokenStream {
+    quote_spanned!(place=> const _: () = ::core::assert!(!#condition, #message);)
+}

@@ -1,0 +1,70 @@
+//! Records how long each phase of an LLM prefill takes, and never waits for the GPU.
+//!
+//! An engine opens a [chunk](chunk()) for each step and [spans](span!) inside it. A finished span
+//! goes into a bounded queue, and a drain thread writes it to the rank's JSONL file once its time
+//! is known. Nothing is recorded unless `PREFILL_TRACE=1` is set or a [`Recorder`] is made.
+//!
+//! ```
+//! use trace_runtime::{Member, trace_execution};
+//!
+//! #[trace_execution(phase = "indexer.topk", fields(layer, k = scores.len()))]
+//! fn best(layer: usize, scores: &[u32]) -> Option<&u32> {
+//!     scores.iter().max()
+//! }
+//!
+//! let _chunk = trace_runtime::chunk([Member::prefill("request-A", 300_000, 4096)]);
+//! let _span = trace_runtime::span!("layer", layer = 3);
+//! assert_eq!(best(3, &[1, 9, 4]), Some(&9));
+//! ```
+
+#![warn(missing_docs)]
+
+mod budget;
+mod cuda;
+mod drain;
+mod fields;
+mod guards;
+mod lane;
+mod member;
+mod message;
+mod names;
+mod nesting;
+mod os;
+mod outcome;
+mod placement;
+mod recorder;
+mod recording;
+mod registry;
+mod settings;
+mod stack;
+mod task;
+mod worker;
+
+pub use cuda::{AsStream, Stream};
+pub use fields::{Field, TensorShape};
+pub use guards::{Chunk, ChunkHandle, Entered, Span, chunk, current_chunk};
+pub use lane::BoundExceeded;
+pub use member::Member;
+pub use placement::{set_group_rank, set_rank, set_world_size};
+pub use recorder::{Recorder, flush};
+pub use settings::{Clock, Mode, Scope, Settings, SettingsError};
+pub use trace_macros::{chunk, note, span, trace_execution, try_span};
+
+/// What macro expansions and this project's other crates need. It may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::drain::{FORMAT, declare_overlay, request_hash};
+    pub use crate::fields::{Fields, Value};
+    pub use crate::guards::{Probe, note, open_chunk, open_span, try_open_span};
+    pub use crate::names::{RowKind, is_reserved_field, is_reserved_phase};
+    pub use crate::nesting::Nesting;
+    pub use crate::os::{monotonic_ns, warn};
+    pub use crate::outcome::{AnyValue, Returns, SomeResult};
+    pub use crate::placement::set_detected_rank;
+    pub use crate::recorder::is_active;
+    pub use crate::recording::{ChunkDraft, Draft, Work};
+    pub use crate::registry::close_all;
+    pub use crate::settings::switched_on;
+    pub use crate::task::Task;
+    pub use trace_macros::{chunk_probe, chunk_slot, note_result, span_probe};
+}

@@ -1,0 +1,188 @@
+//! What a recorder can be told, in code or through `PREFILL_TRACE_*` variables.
+
+use std::path::PathBuf;
+use std::{env, fmt};
+
+const MOST_SPANS: usize = 1 << 20;
+
+/// Which clock times a span.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Clock {
+    /// CUDA events where a span has a stream, otherwise the host clock.
+    Auto,
+    /// Like `Auto`, but recording stops if the process has no CUDA driver.
+    Cuda,
+    /// The host clock only. The driver is never touched.
+    Host,
+}
+
+/// What happens when the queue is full.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// Wait for the writer, and refuse the next span if unfinished ones fill the queue.
+    Strict,
+    /// Never wait and never fail: drop spans and count them.
+    Serve,
+}
+
+/// Where spans are recorded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Scope {
+    /// Only inside chunks that have a prefilling request.
+    Prefill,
+    /// Everywhere.
+    All,
+}
+
+/// The settings of a [`Recorder`](crate::Recorder).
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The folder for trace files. It is created if missing.
+    pub dir: PathBuf,
+    /// The run's name, from `[A-Za-z0-9_-]+`, the same on all ranks.
+    pub run: String,
+    /// A rank that overrides [`set_rank`](crate::set_rank) and the launcher's.
+    pub rank: Option<u32>,
+    /// A secret that turns request hashes into HMACs.
+    pub key: Option<Vec<u8>>,
+    /// The most spans that may be open or waiting, per rank.
+    pub limit: usize,
+    /// What happens at the limit.
+    pub mode: Mode,
+    /// Where spans are recorded.
+    pub scope: Scope,
+    /// Which clock times a span.
+    pub clock: Clock,
+}
+
+impl Settings {
+    /// The defaults, writing to `dir`. No variable is read.
+    pub fn new(dir: impl Into<PathBuf>) -> Self {
+        Self {
+            dir: dir.into(),
+            run: "run".into(),
+            rank: None,
+            key: None,
+            limit: 8192,
+            mode: Mode::Strict,
+            scope: Scope::Prefill,
+            clock: Clock::Auto,
+        }
+    }
+
+    /// The defaults, changed by the `PREFILL_TRACE_*` variables that are set and not empty.
+    pub fn from_env() -> Result<Self, SettingsError> {
+        let set = |name| env::var_os(name).filter(|value| !value.is_empty());
+        let mut settings = Self::new(set("PREFILL_TRACE_DIR").unwrap_or("prefill-traces".into()));
+        settings.key = set("PREFILL_TRACE_KEY").map(|key| key.into_encoded_bytes());
+        settings.rank = number("PREFILL_TRACE_RANK")?;
+        settings.run = text("PREFILL_TRACE_RUN").unwrap_or(settings.run);
+        settings.limit = number("PREFILL_TRACE_LIMIT")?.unwrap_or(settings.limit);
+        let modes = [("strict", Mode::Strict), ("serve", Mode::Serve)];
+        settings.mode = choice("PREFILL_TRACE_MODE", &modes)?.unwrap_or(settings.mode);
+        let scopes = [("prefill", Scope::Prefill), ("all", Scope::All)];
+        settings.scope = choice("PREFILL_TRACE_SCOPE", &scopes)?.unwrap_or(settings.scope);
+        let clocks = [("auto", Clock::Auto), ("cuda", Clock::Cuda), ("host", Clock::Host)];
+        settings.clock = choice("PREFILL_TRACE_CLOCK", &clocks)?.unwrap_or(settings.clock);
+        settings.checked()
+    }
+
+    /// Refuses bad values, and pins the folder so that a later `chdir` cannot move it.
+    pub(crate) fn checked(mut self) -> Result<Self, SettingsError> {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+        if self.run.is_empty() || !self.run.chars().all(allowed) {
+            return Err(invalid("PREFILL_TRACE_RUN", &self.run, "letters, digits, `_` and `-`"));
+        }
+        if !(1..=MOST_SPANS).contains(&self.limit) {
+            let expected = format!("a number from 1 to {MOST_SPANS}");
+            return Err(invalid("PREFILL_TRACE_LIMIT", &self.limit.to_string(), &expected));
+        }
+        self.dir = std::path::absolute(&self.dir).map_err(|error| self.unusable_dir(&error))?;
+        Ok(self)
+    }
+
+    pub(crate) fn unusable_dir(&self, error: &std::io::Error) -> SettingsError {
+        SettingsError(format!(
+            "cannot write traces to {}: {error}; set PREFILL_TRACE_DIR to a writable folder with free space",
+            self.dir.display()
+        ))
+    }
+}
+
+impl fmt::Debug for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Settings")
+            .field("dir", &self.dir)
+            .field("run", &self.run)
+            .field("rank", &self.rank)
+            .field("key", &self.key.as_ref().map(|_| "<hidden>"))
+            .field("limit", &self.limit)
+            .field("mode", &self.mode)
+            .field("scope", &self.scope)
+            .field("clock", &self.clock)
+            .finish()
+    }
+}
+
+/// A setting that cannot be used. The message names it and says what to use instead.
+#[derive(Clone, Debug)]
+pub struct SettingsError(String);
+
+impl fmt::Display for SettingsError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for SettingsError {}
+
+/// Reads `PREFILL_TRACE`.
+pub fn switched_on() -> Result<bool, SettingsError> {
+    let on = [("1", true), ("true", true), ("on", true)];
+    let off = [("0", false), ("false", false), ("off", false)];
+    Ok(choice("PREFILL_TRACE", [on, off].as_flattened())?.unwrap_or(false))
+}
+
+/// Says which variables are set but have no effect, so that nobody relies on them.
+pub(crate) fn warn_of_unsupported() {
+    for (name, effect) in [
+        ("PREFILL_TRACE_SAMPLE", "every chunk is traced"),
+        ("PREFILL_TRACE_MAX_BYTES", "trace files grow without a cap"),
+        ("PREFILL_TRACE_FLIGHT_DIR", "no flight ring is kept"),
+    ] {
+        if text(name).is_some() {
+            crate::os::warn(format_args!("this version does not support {name}: {effect}"));
+        }
+    }
+}
+
+fn invalid(name: &str, value: &str, expected: &str) -> SettingsError {
+    SettingsError(format!("{name} is {value:?}; use {expected}"))
+}
+
+pub(crate) fn text(name: &str) -> Option<String> {
+    let value = env::var_os(name)?.to_string_lossy().trim().to_owned();
+    (!value.is_empty()).then_some(value)
+}
+
+fn number<T: std::str::FromStr>(name: &str) -> Result<Option<T>, SettingsError> {
+    let parse = |value: String| {
+        value.parse().map_err(|_| invalid(name, &value, "a whole number that is not negative"))
+    };
+    text(name).map(parse).transpose()
+}
+
+fn choice<T: Copy>(name: &str, choices: &[(&str, T)]) -> Result<Option<T>, SettingsError> {
+    let Some(value) = text(name) else { return Ok(None) };
+    match choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(&value)) {
+        Some(&(_, chosen)) => Ok(Some(chosen)),
+        None => {
+            let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
+            Err(invalid(name, &value, &format!("one of {}", words.join(", "))))
+        }
+    }
+}
