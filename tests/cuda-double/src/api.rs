@@ -1,0 +1,180 @@
+//! The exported driver functions. Each signature is checked against cudarc's at compile time.
+
+#![allow(non_snake_case)]
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::time::Duration;
+
+use cudarc::driver::sys::{self, *};
+
+use crate::clock;
+use crate::gpu::{self, Gpu, Operation};
+use crate::rules::{Outcome, THREAD, call, driver, is_recorders_thread};
+
+macro_rules! exports {
+    ($($name:ident($($argument:ident: $kind:ty),*) |$gpu:pat_param| $body:expr;)*) => {$(
+        const _: unsafe fn($($kind),*) -> CUresult = sys::$name;
+
+        #[unsafe(no_mangle)]
+        #[allow(unused_unsafe)]
+        unsafe extern "C" fn $name($($argument: $kind),*) -> u32 {
+            call(stringify!($name), |$gpu| unsafe { $body })
+        }
+    )*};
+}
+
+/// Writes an output argument.
+unsafe fn give<T>(output: *mut T, value: T) -> Outcome {
+    unsafe { output.write(value) };
+    Ok(())
+}
+
+// What the recorder may call.
+exports! {
+    cuCtxGetCurrent(context: *mut CUcontext) |_| give(context, THREAD.with(|thread| thread.context.get()) as _);
+    cuCtxSetCurrent(context: CUcontext) |_| {
+        THREAD.with(|thread| thread.context.set(context as _));
+        Ok(())
+    };
+    cuCtxGetId(context: CUcontext, id: *mut u64) |gpu| {
+        let context = if context.is_null() { gpu.current()? } else { context as _ };
+        give(id, gpu.context(context)?.id)
+    };
+    cuCtxGetDevice(device: *mut CUdevice) |gpu| {
+        let context = gpu.current()?;
+        give(device, gpu.context(context)?.device)
+    };
+    cuDeviceGetName(name: *mut c_char, length: c_int, device: CUdevice) |_| {
+        let text = format!("Driver double {device}\0");
+        name.copy_from(text.as_ptr().cast(), text.len().min(length as usize));
+        Ok(())
+    };
+    cuThreadExchangeStreamCaptureMode(mode: *mut CUstreamCaptureMode) |_| {
+        give(mode.cast(), THREAD.with(|thread| thread.capture_mode.replace(*mode.cast())))
+    };
+    cuStreamCreate(stream: *mut CUstream, flags: c_uint) |gpu| {
+        let handle = gpu.create_stream(flags & 1 == 0)?;
+        gpu.stream(handle)?.is_recorders = is_recorders_thread();
+        give(stream, handle as _)
+    };
+    cuStreamDestroy_v2(stream: CUstream) |gpu| {
+        gpu.stream(stream as _)?;
+        gpu.streams.remove(&(stream as _));
+        Ok(())
+    };
+    cuStreamGetCtx(stream: CUstream, context: *mut CUcontext) |gpu| give(context, gpu.stream(stream as _)?.context as _);
+    cuStreamGetId(stream: CUstream, id: *mut u64) |gpu| {
+        // Not in the header, but seen on hardware.
+        gpu::invalidate(gpu.stream(stream as _)?.capture.as_mut(), gpu::CAPTURE_UNSUPPORTED)?;
+        give(id, gpu.stream(stream as _)?.id)
+    };
+    cuStreamIsCapturing(stream: CUstream, status: *mut CUstreamCaptureStatus) |gpu| {
+        if !gpu.blocking_captures(stream as _)?.is_empty() {
+            // The output is unspecified, and "not capturing" is the most misleading value.
+            return give(status.cast(), 0u32).and(Err(gpu::CAPTURE_IMPLICIT));
+        }
+        let capture = gpu.stream(stream as _)?.capture.as_ref();
+        give(status.cast(), capture.map_or(0, |capture| 1 + u32::from(capture.invalidated)))
+    };
+    cuEventCreate(event: *mut CUevent, flags: c_uint) |gpu| give(event, gpu.create_event(flags & 2 == 0)? as _);
+    cuEventDestroy_v2(event: CUevent) |gpu| {
+        gpu.event(event as _)?;
+        gpu.events.remove(&(event as _));
+        Ok(())
+    };
+    cuEventRecord(event: CUevent, stream: CUstream) |gpu| gpu.record(event as _, stream as _);
+    cuEventQuery(event: CUevent) |gpu| gpu.forbid_during_capture().and_then(|()| gpu.query(event as _));
+    cuEventElapsedTime_v2(ms: *mut f32, start: CUevent, end: CUevent) |gpu| give(ms, gpu.elapsed_ms(start as _, end as _)?);
+}
+
+/// The name before CUDA 12.8. The bindings hold only one of the two.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuEventElapsedTime(ms: *mut f32, start: CUevent, end: CUevent) -> u32 {
+    call("cuEventElapsedTime", |gpu| unsafe { give(ms, gpu.elapsed_ms(start as _, end as _)?) })
+}
+
+// What engines, cudarc and `doctor` call besides.
+exports! {
+    cuInit(_flags: c_uint) |gpu| {
+        let drift = std::env::var("CUDA_DOUBLE_DRIFT_PPM").ok().and_then(|ppm| ppm.parse().ok());
+        gpu.drift_ppm.extend(drift.map(|ppm| (0, ppm)));
+        std::env::var("CUDA_DOUBLE_INIT_ERROR").map_or(Ok(()), |code| Err(code.parse().unwrap_or(999)))
+    };
+    cuDriverGetVersion(version: *mut c_int) |_| give(version, 13000);
+    cuGetErrorString(_code: CUresult, text: *mut *const c_char) |_| give(text, c"an error of the double".as_ptr());
+    cuDeviceGetCount(count: *mut c_int) |_| give(count, 2);
+    cuDeviceGet(device: *mut CUdevice, ordinal: c_int) |_| give(device, ordinal);
+    cuDeviceGetAttribute(value: *mut c_int, _attribute: CUdevice_attribute, _device: CUdevice) |_| give(value, 0);
+    cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice) |gpu| {
+        let (handle, users) = gpu.primary.get(&device).copied().unwrap_or_else(|| (gpu.create_context(device), 0));
+        if users == 0 {
+            gpu.revive_context(handle, device);
+        }
+        gpu.primary.insert(device, (handle, users + 1));
+        give(context, handle as _)
+    };
+    cuDevicePrimaryCtxRelease_v2(device: CUdevice) |gpu| {
+        let (handle, users) = *gpu.primary.get(&device).ok_or(gpu::INVALID_CONTEXT)?;
+        gpu.primary.insert(device, (handle, users - 1));
+        gpu.context(handle).map(|context| context.destroyed = users == 1)
+    };
+    cuCtxCreate_v4(context: *mut CUcontext, _with: *mut CUctxCreateParams, _flags: c_uint, device: CUdevice) |gpu| {
+        let handle = gpu.create_context(device);
+        THREAD.with(|thread| thread.context.set(handle));
+        give(context, handle as _)
+    };
+    cuCtxDestroy_v2(context: CUcontext) |gpu| gpu.context(context as _).map(|context| context.destroyed = true);
+    cuStreamWaitEvent(stream: CUstream, event: CUevent, _flags: c_uint) |gpu| {
+        gpu.stream(stream as _)?;
+        gpu.event(event as _).map(|_| ())
+    };
+    cuStreamQuery(stream: CUstream) |gpu| is_idle(gpu, stream);
+    cuStreamBeginCapture_v2(stream: CUstream, mode: CUstreamCaptureMode) |gpu| gpu.begin_capture(stream as _, mode as u32);
+    // A graph, and a graph that is ready to launch, are one more than their duration.
+    cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph) |gpu| give(graph, (gpu.end_capture(stream as _)? + 1) as _);
+    cuGraphInstantiateWithFlags(ready: *mut CUgraphExec, graph: CUgraph, _flags: u64) |_| give(ready, graph.cast());
+    cuGraphLaunch(ready: CUgraphExec, stream: CUstream) |gpu| gpu.submit(stream as _, Operation::Work(ready as u64 - 1));
+    cuGraphExecDestroy(_ready: CUgraphExec) |_| Ok(());
+    cuGraphDestroy(_graph: CUgraph) |_| Ok(());
+    cuModuleLoadData(module: *mut CUmodule, _image: *const c_void) |_| give(module, 8 as _);
+    cuModuleUnload(_module: CUmodule) |_| Ok(());
+    cuModuleGetFunction(function: *mut CUfunction, _module: CUmodule, _name: *const c_char) |_| give(function, 8 as _);
+    // Every kernel is taken to be `doctor`'s, whose one parameter is its duration.
+    cuLaunchKernel(
+        _function: CUfunction, _grid_x: c_uint, _grid_y: c_uint, _grid_z: c_uint, _block_x: c_uint, _block_y: c_uint,
+        _block_z: c_uint, _shared: c_uint, stream: CUstream, parameters: *mut *mut c_void, _extra: *mut *mut c_void
+    ) |gpu| gpu.submit(stream as _, Operation::Work(*(*parameters).cast()));
+}
+
+fn is_idle(gpu: &mut Gpu, stream: CUstream) -> Outcome {
+    let stream = gpu.stream(stream as _)?;
+    if stream.held.is_none() && stream.busy_until <= clock::now() { Ok(()) } else { Err(gpu::NOT_READY) }
+}
+
+macro_rules! waits {
+    ($($name:ident($($argument:ident: $kind:ty),*) |$gpu:ident| $is_done:expr;)*) => {$(
+        const _: unsafe fn($($kind),*) -> CUresult = sys::$name;
+
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($argument: $kind),*) -> u32 {
+            let is_done = |$gpu: &mut Gpu| $is_done;
+            let mut code = call(stringify!($name), is_done);
+            while code == gpu::NOT_READY {
+                std::thread::sleep(Duration::from_micros(50));
+                code = is_done(&mut driver().gpu).err().unwrap_or(0);
+            }
+            code
+        }
+    )*};
+}
+
+waits! {
+    cuStreamSynchronize(stream: CUstream) |gpu| is_idle(gpu, stream);
+    cuEventSynchronize(event: CUevent) |gpu| gpu.query(event as _);
+    cuCtxSynchronize() |gpu| {
+        let captures = gpu.streams.values_mut().filter_map(|stream| stream.capture.as_mut());
+        gpu::invalidate(captures, gpu::CAPTURE_UNSUPPORTED)?;
+        let is_busy = gpu.streams.values().any(|stream| stream.busy_until > clock::now());
+        if is_busy { Err(gpu::NOT_READY) } else { Ok(()) }
+    };
+}

@@ -1,0 +1,11 @@
+//! Helpers for tests that need a process of their own, a driver double, or a trace to look at.
+
+mod double;
+mod in_process;
+mod process;
+mod rows;
+
+pub use double::{DoubleFolder, gpu};
+pub use in_process::{record, record_with, request};
+pub use process::{Finished, Process, eventually, trace_dir};
+pub use rows::Trace;

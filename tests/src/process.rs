@@ -1,0 +1,131 @@
+//! Runs part of a test as an engine in a process of its own, since the global recorder, the
+//! environment, the driver and exit all belong to a process.
+
+use std::ffi::OsStr;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+
+use crate::{DoubleFolder, Trace};
+
+/// Set in the child, which runs the test again from its start.
+const ROLE: &str = "TESTKIT_PROCESS";
+
+pub struct Process {
+    command: Command,
+    folder: TempDir,
+    _double: Option<DoubleFolder>,
+}
+
+pub struct Finished {
+    pub stderr: String,
+    pub succeeded: bool,
+    pub folder: TempDir,
+}
+
+impl Process {
+    /// A process with `PREFILL_TRACE=1` and a trace folder of its own.
+    pub fn traced() -> Self {
+        let test = std::thread::current().name().unwrap().to_owned();
+        let (mut command, folder) = (Command::new(std::env::current_exe().unwrap()), TempDir::new().unwrap());
+        command.args(["--exact", &test, "--nocapture"]).env_clear().current_dir(folder.path());
+        command.env("PREFILL_TRACE", "1").env("PREFILL_TRACE_DIR", folder.path().join("trace"));
+        Self { command, folder, _double: None }
+    }
+
+    /// The same, with the driver double where the real driver would be found.
+    pub fn with_gpu() -> Self {
+        Self::with_gpu_lacking(&[])
+    }
+
+    pub fn with_gpu_lacking(symbols: &[&str]) -> Self {
+        let double = DoubleFolder::new(symbols);
+        let process = Self::traced().env("LD_LIBRARY_PATH", double.path());
+        Self { _double: Some(double), ..process }
+    }
+
+    /// The same, and `advance` moves the host's clock. Sleeping threads then need a flush to wake.
+    pub fn with_simulated_time() -> Self {
+        Self::with_gpu().env("LD_PRELOAD", "libcuda.so.1")
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    /// Runs `engine` there. It must succeed and break no rule of the driver.
+    pub fn run(self, engine: impl FnOnce()) -> Finished {
+        let finished = self.run_unchecked(engine);
+        assert!(finished.succeeded && !finished.stderr.contains("VIOLATION"), "{}", finished.stderr);
+        finished
+    }
+
+    /// A test may call this once. For more processes, use `for_each`.
+    pub fn run_unchecked(mut self, engine: impl FnOnce()) -> Finished {
+        if std::env::var_os(ROLE).is_some() {
+            drop(self);
+            engine();
+            std::process::exit(0);
+        }
+        let output = self.command.env(ROLE, "engine").output().unwrap();
+        assert!(String::from_utf8_lossy(&output.stdout).contains("running 1 test"));
+        let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
+        Finished { stderr, succeeded: output.status.success(), folder: self.folder }
+    }
+
+    /// Runs `engine` once for each case, each in its own process, and `check` on each result.
+    pub fn for_each<T>(
+        cases: &[T],
+        process: impl Fn(&T) -> Self,
+        engine: impl Fn(&T),
+        check: impl Fn(&T, Finished),
+    ) {
+        const CASE: &str = "TESTKIT_CASE";
+        if let Ok(index) = std::env::var(CASE) {
+            engine(&cases[index.parse::<usize>().unwrap()]);
+            std::process::exit(0);
+        }
+        for (index, case) in cases.iter().enumerate() {
+            eprintln!("case {index}");
+            check(case, process(case).env(CASE, index.to_string()).run(|| {}));
+        }
+    }
+}
+
+impl Finished {
+    pub fn dir(&self) -> PathBuf {
+        self.folder.path().join("trace")
+    }
+
+    pub fn trace(&self) -> Trace {
+        Trace::read(&self.dir())
+    }
+
+    /// The recorder's lines on stderr.
+    pub fn warnings(&self) -> Vec<&str> {
+        self.stderr.lines().filter(|line| line.starts_with("prefill-trace: ")).collect()
+    }
+
+    #[track_caller]
+    pub fn assert_warned_once(&self, text: &str) {
+        assert!(matches!(self.warnings()[..], [only] if only.contains(text)), "{}", self.stderr);
+    }
+}
+
+/// Inside an engine: its trace folder.
+pub fn trace_dir() -> PathBuf {
+    std::env::var_os("PREFILL_TRACE_DIR").unwrap().into()
+}
+
+/// Waits for something that another thread does. The limit only ends a test that would hang.
+#[track_caller]
+pub fn eventually(mut condition: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !condition() {
+        assert!(began.elapsed() < Duration::from_secs(60), "it never happened");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}

@@ -1,0 +1,11 @@
+//! The recorder on the host clock, through its public API.
+
+mod allocation;
+mod bound;
+mod chunks;
+mod process_life;
+mod ranks;
+mod settings;
+mod spans;
+
+use testkit::{record, record_with, request};
