@@ -53,7 +53,7 @@ pub use trace_macros::{chunk, note, span, trace_execution, try_span};
 /// What macro expansions and this project's other crates need. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::drain::{FORMAT, declare_overlay, request_hash};
+    pub use crate::drain::{FORMAT, declare_compiled_away, declare_overlay};
     pub use crate::fields::{Fields, Value};
     pub use crate::guards::{Probe, note, open_chunk, open_span, try_open_span};
     pub use crate::names::{RowKind, is_reserved_field, is_reserved_phase};

@@ -93,6 +93,16 @@ unsafe extern "C" fn cuEventElapsedTime(ms: *mut f32, start: CUevent, end: CUeve
     call("cuEventElapsedTime", |gpu| unsafe { give(ms, gpu.elapsed_ms(start as _, end as _)?) })
 }
 
+/// The bindings hold a later version, but every driver has this one.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuCtxCreate_v2(context: *mut CUcontext, _flags: c_uint, device: CUdevice) -> u32 {
+    call("cuCtxCreate", |gpu| {
+        let handle = gpu.create_context(device);
+        THREAD.with(|thread| thread.context.set(handle));
+        unsafe { give(context, handle as _) }
+    })
+}
+
 // What engines, cudarc and `doctor` call besides.
 exports! {
     cuInit(_flags: c_uint) |gpu| {
@@ -117,11 +127,6 @@ exports! {
         let (handle, users) = *gpu.primary.get(&device).ok_or(gpu::INVALID_CONTEXT)?;
         gpu.primary.insert(device, (handle, users - 1));
         gpu.context(handle).map(|context| context.destroyed = users == 1)
-    };
-    cuCtxCreate_v4(context: *mut CUcontext, _with: *mut CUctxCreateParams, _flags: c_uint, device: CUdevice) |gpu| {
-        let handle = gpu.create_context(device);
-        THREAD.with(|thread| thread.context.set(handle));
-        give(context, handle as _)
     };
     cuCtxDestroy_v2(context: CUcontext) |gpu| gpu.context(context as _).map(|context| context.destroyed = true);
     cuStreamWaitEvent(stream: CUstream, event: CUevent, _flags: c_uint) |gpu| {

@@ -67,7 +67,7 @@ fn is_for_engines_only(name: &str) -> bool {
 }
 
 pub(crate) fn call(name: &'static str, body: impl FnOnce(&mut Gpu) -> Outcome) -> u32 {
-    let name = name.trim_end_matches("_v2").trim_end_matches("_v4");
+    let name = name.trim_end_matches("_v2");
     let is_engine = THREAD.with(|thread| {
         *thread.calls.borrow_mut().entry(name).or_default() += 1;
         thread.is_engine.get()

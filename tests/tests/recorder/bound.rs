@@ -56,7 +56,7 @@ fn a_million_host_spans_lose_nothing() {
     let text =
         std::fs::read_to_string(folder.path().read_dir().unwrap().next().unwrap().unwrap().path()).unwrap();
     assert_eq!(text.lines().filter(|line| line.starts_with(r#"{"phase":"s","#)).count(), 1_000_000);
-    assert!(text.ends_with("\"written\":1000001,\"lost\":0}\n") && !text.contains("failed"));
+    assert!(text.contains("\"written\":1000001,\"lost\":0,") && !text.contains("failed"));
 }
 
 fn flood(mode: Mode) -> (u64, u64) {

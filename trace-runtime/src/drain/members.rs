@@ -14,7 +14,7 @@ use crate::settings::Settings;
 const REMEMBERED_CHUNKS: usize = 14_000;
 
 /// The first 24 hex digits of the SHA-256, or with a key the HMAC-SHA-256, of `run:id`.
-pub fn request_hash(run: &str, key: Option<&[u8]>, id: &str) -> String {
+fn request_hash(run: &str, key: Option<&[u8]>, id: &str) -> String {
     let text = format!("{run}:{id}");
     let digest = match key {
         Some(key) => {

@@ -13,8 +13,7 @@ use std::time::Duration;
 
 use crate::lane::Lane;
 use crate::message::Message;
-pub use members::request_hash;
-pub use overlay::declare_overlay;
+pub use overlay::{declare_compiled_away, declare_overlay};
 pub use rows::FORMAT;
 use rows::Rows;
 
@@ -58,6 +57,7 @@ fn drain(lane: &Lane, rows: &mut Rows, file: &mut File) -> io::Result<()> {
         }
     }
     rows.report_losses();
+    rows.report_compiled_away();
     append(file, rows)
 }
 

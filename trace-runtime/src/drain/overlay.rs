@@ -1,8 +1,10 @@
-//! Which overlay the running engine was instrumented by.
+//! Which overlay the running engine was instrumented by, and which of its probes cannot fire.
 
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
 
 use crate::os::WarnOnce;
+use crate::worker::Deadline;
 
 pub(super) struct Overlay {
     pub(super) hash: String,
@@ -21,6 +23,25 @@ pub fn declare_overlay(hash: &str, probes: Vec<String>) {
              the first; build one overlay from a recipe that extends both"
         ));
     }
+}
+
+/// Only ever tried, since a fork may have left it locked.
+static COMPILED_AWAY: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+/// Says that a compiler traced through a probe and left it out. That happens during warm-up,
+/// before any file is open, so every writer reads the list for itself.
+pub fn declare_compiled_away(phase: &str) {
+    Deadline::after(Duration::from_millis(100)).wait_for(|| {
+        let Ok(mut phases) = COMPILED_AWAY.try_lock() else { return false };
+        if !phases.iter().any(|known| known == phase) {
+            phases.push(phase.into());
+        }
+        true
+    });
+}
+
+pub(super) fn compiled_away_after(known: usize) -> Vec<String> {
+    COMPILED_AWAY.try_lock().map(|phases| phases[known..].to_vec()).unwrap_or_default()
 }
 
 pub(super) fn current() -> Option<&'static Overlay> {

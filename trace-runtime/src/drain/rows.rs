@@ -41,6 +41,7 @@ pub(super) struct Rows<'a> {
     gap: Option<Gap>,
     next_drop_report_ns: u64,
     skipped_phases: HashSet<String>,
+    compiled_away: usize,
     clocks: HashMap<i32, PublishedClock>,
 }
 
@@ -56,6 +57,7 @@ impl<'a> Rows<'a> {
             gap: None,
             next_drop_report_ns: 0,
             skipped_phases: HashSet::new(),
+            compiled_away: 0,
             clocks: HashMap::new(),
         };
         let unix_now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
@@ -167,8 +169,19 @@ impl<'a> Rows<'a> {
         self.skipped += 1;
         let phase = span.fields.phase();
         if self.skipped_phases.insert(phase.into()) {
-            self.row("trace.skip", |row| _ = row.put("probe", phase).put("reason", "graph_capture"));
+            self.write_skip(phase, "graph_capture");
         }
+    }
+
+    pub(super) fn report_compiled_away(&mut self) {
+        for phase in overlay::compiled_away_after(self.compiled_away) {
+            self.compiled_away += 1;
+            self.write_skip(&phase, "torch_compile");
+        }
+    }
+
+    fn write_skip(&mut self, phase: &str, reason: &str) {
+        self.row("trace.skip", |row| _ = row.put("probe", phase).put("reason", reason));
     }
 
     fn lose(&mut self, step: Option<u64>, loss: Loss, spans: u64) {
@@ -231,6 +244,7 @@ impl<'a> Rows<'a> {
             row.put("written", written)
                 .put("lost", lost)
                 .put_if("pt_skipped", (skipped > 0).then_some(skipped));
+            row.put("pt_host_end_ns", monotonic_ns());
         });
     }
 }

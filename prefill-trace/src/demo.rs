@@ -1,0 +1,31 @@
+//! Runs the demo engine traced, and reports on it.
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result, ensure};
+use trace_report::Trace;
+
+use crate::render;
+
+pub(crate) fn run(out: Option<PathBuf>, tokens: Option<u32>) -> Result<String> {
+    let run = format!("demo-{}", SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis());
+    let dir = out.unwrap_or_else(|| ["prefill-traces", &run].iter().collect());
+    let writable = std::fs::create_dir_all(&dir).and_then(|()| tempfile::tempfile_in(&dir));
+    writable
+        .with_context(|| format!("cannot write to {}; choose another folder with --out", dir.display()))?;
+
+    let mut engine = Command::new(std::env::current_exe()?);
+    engine.arg("demo-engine").args(tokens.map(|tokens| format!("--tokens={tokens}"))).stdout(Stdio::null());
+    // Settings that were meant for a real engine would spoil the demo.
+    for (name, _) in
+        std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("PREFILL_TRACE"))
+    {
+        engine.env_remove(name);
+    }
+    engine.env("PREFILL_TRACE", "1").env("PREFILL_TRACE_DIR", &dir).env("PREFILL_TRACE_RUN", &run);
+    eprintln!("Prefilling two prompts on two ranks. The trace goes to {}\n", dir.display());
+    ensure!(engine.status()?.success(), "the demo engine failed; its error is above");
+    Ok(render::report(&Trace::read(&[dir], Some(&run))?.report()))
+}
