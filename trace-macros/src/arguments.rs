@@ -49,7 +49,7 @@ impl Arguments {
     }
 
     /// `for pattern in items,` if there is a note for each, then as `named`.
-    pub(crate) fn of_result(input: ParseStream) -> Result<Self> {
+    pub(crate) fn of_notes(input: ParseStream) -> Result<Self> {
         let mut each = None;
         if input.parse::<Option<Token![for]>>()?.is_some() {
             let pattern = Pat::parse_single(input)?;
@@ -57,7 +57,9 @@ impl Arguments {
             each = Some((pattern, input.parse()?));
             input.parse::<Token![,]>()?;
         }
-        Ok(Self { each, ..Self::named(input)? })
+        let mut arguments = Self { each, ..Self::default() };
+        comma_separated(input, |input| arguments.parse_named(input))?;
+        Ok(arguments)
     }
 
     pub(crate) fn or_phase(mut self, function: &Ident) -> Self {

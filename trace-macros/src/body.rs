@@ -57,7 +57,7 @@ pub(crate) fn instrument(block: &Block, yields: Yields, action: &Action) -> Toke
             let evaluate = evaluate(block);
             return quote! {
                 #evaluate
-                if ::trace_runtime::__private::is_active() {
+                {
                     let result = &#value;
                     #notes
                 }

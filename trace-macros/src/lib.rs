@@ -107,8 +107,15 @@ pub fn chunk_slot(name: TokenStream, item: TokenStream) -> TokenStream {
 #[doc(hidden)]
 #[proc_macro_attribute]
 pub fn note_result(arguments: TokenStream, item: TokenStream) -> TokenStream {
-    let notes = |_: &_| Ok(Action::Inspect(probe::notes(&Arguments::of_result.parse(arguments)?)));
+    let notes = |_: &_| Ok(Action::Inspect(probe::notes(&Arguments::of_notes.parse(arguments)?)));
     function::instrument(item.into(), notes).into()
+}
+
+/// For overlays: writes notes from the variables in scope.
+#[doc(hidden)]
+#[proc_macro]
+pub fn notes(input: TokenStream) -> TokenStream {
+    expand(input, Arguments::of_notes, probe::notes)
 }
 
 fn expand(

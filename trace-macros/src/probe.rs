@@ -47,11 +47,13 @@ pub(crate) fn chunk(arguments: &Arguments) -> TokenStream {
 }
 
 pub(crate) fn notes(arguments: &Arguments) -> TokenStream {
-    let note = span(arguments, quote!(note));
-    match &arguments.each {
-        Some((pattern, items)) => quote!(for #pattern in (#items) { #note; }),
-        None => quote!(#note;),
-    }
+    let (note, condition) = (span(arguments, quote!(note)), arguments.when.iter());
+    let note = quote!(if true #(&& (#condition))* { #note; });
+    let notes = match &arguments.each {
+        Some((pattern, items)) => quote!(for #pattern in (#items) { #note }),
+        None => note,
+    };
+    quote!(if ::trace_runtime::__private::is_active() { #notes })
 }
 
 fn describe(arguments: &Arguments, row_kind: TokenStream) -> TokenStream {

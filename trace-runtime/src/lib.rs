@@ -66,5 +66,16 @@ pub mod __private {
     pub use crate::registry::close_all;
     pub use crate::settings::switched_on;
     pub use crate::task::Task;
-    pub use trace_macros::{chunk_probe, chunk_slot, note_result, span_probe};
+
+    /// What an overlay inserts.
+    pub mod overlay {
+        pub use trace_macros::{chunk_probe, chunk_slot, note_result, notes, span_probe, trace_execution};
+
+        /// Takes a position of whatever integer type the engine uses.
+        pub fn set_group_rank(group: &str, position: impl TryInto<u32>) {
+            if let Ok(position) = position.try_into() {
+                crate::set_group_rank(group, position);
+            }
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! The writer thread: takes messages off a lane's queue and appends rows to its file.
 
+mod built_in;
 mod json;
 mod members;
 mod overlay;

@@ -45,10 +45,8 @@ pub(super) fn compiled_away_after(known: usize) -> Vec<String> {
 }
 
 pub(super) fn current() -> Option<&'static Overlay> {
-    // The copy of this crate in a Rust overlay has a build script that sets these.
-    let built_in = (option_env!("PREFILL_TRACE_BUILT_OVERLAY"), option_env!("PREFILL_TRACE_BUILT_PROBES"));
-    if let (Some(hash), Some(probes)) = built_in {
-        declare_overlay(hash, probes.split_terminator('\t').map(String::from).collect());
+    if let Some((hash, probes)) = super::built_in::OVERLAY {
+        declare_overlay(hash, probes.iter().map(|&phase| phase.into()).collect());
     }
     OVERLAY.get()
 }

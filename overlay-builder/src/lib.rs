@@ -1,0 +1,31 @@
+//! Makes an engine's "off" tree, which is its source byte for byte, and its "on" tree, which has
+//! probes, the runtime and hashes.
+//!
+//! Both languages go through one pipeline. A parser makes an outline of each file, the recipe is
+//! matched against the outlines, and text is inserted at the places found. Nothing is ever removed
+//! or reprinted. The languages differ only in the outline and in the text.
+
+#![warn(missing_docs)]
+
+mod depth;
+mod edit;
+mod language;
+mod manifest;
+mod matching;
+mod outline;
+mod output;
+mod pins;
+mod python;
+mod recipe;
+mod rust;
+mod scan;
+mod sources;
+mod tree;
+mod verify;
+
+pub use output::Written;
+pub use recipe::Recipe;
+pub use scan::{Listed, Scan, scan};
+pub use sources::Sources;
+pub use tree::Tree;
+pub use verify::{Verdict, verify};

@@ -1,0 +1,122 @@
+//! The `overlay-builder` command.
+
+use std::fmt::Write as _;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, Parser};
+use overlay_builder::{Recipe, Sources, Tree, Written};
+
+/// Adds trace probes to a copy of a Rust or Python engine's source, and proves what it changed.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Build the off tree, or with --on the instrumented one.
+    Build(Build),
+    /// Check that a tree is what was built, and that it differs from its base only by probes.
+    Verify {
+        /// The tree
+        out: PathBuf,
+        /// Also check that this base has not changed since the build
+        #[arg(long, value_name = "DIR")]
+        source: Vec<PathBuf>,
+    },
+    /// List the functions and calls that a probe could name.
+    Scan {
+        /// The engine's source
+        #[arg(long, required = true, value_name = "DIR")]
+        source: Vec<PathBuf>,
+        /// Only where a path, function or callee contains this; `*` matches anything
+        pattern: Option<String>,
+    },
+    /// List the built-in recipes, or print one.
+    Recipes {
+        /// The recipe to print
+        name: Option<String>,
+    },
+}
+
+#[derive(Args)]
+struct Build {
+    /// A built-in recipe's name, or a .toml file
+    #[arg(long, value_name = "NAME|FILE")]
+    recipe: String,
+    /// The engine's source. Of several, the last that has a file wins
+    #[arg(long, required = true, value_name = "DIR")]
+    source: Vec<PathBuf>,
+    /// Where the tree goes: a new or empty folder
+    #[arg(long, value_name = "DIR", required_unless_present = "diff")]
+    out: Option<PathBuf>,
+    /// Insert the probes and add the runtime
+    #[arg(long)]
+    on: bool,
+    /// Show the edits that --on would make, and write nothing
+    #[arg(long)]
+    diff: bool,
+    /// Refuse a base other than the one in this overlay.json or sha256sum list
+    #[arg(long, value_name = "FILE")]
+    pins: Option<PathBuf>,
+    /// The prefill_trace wheel, for a Python tree [default: the one installed with this command]
+    #[arg(long, value_name = "WHEEL")]
+    runtime: Option<PathBuf>,
+}
+
+fn build(arguments: &Build) -> Result<String> {
+    let (recipe, sources) = (Recipe::load(&arguments.recipe)?, Sources::new(&arguments.source)?);
+    let out = arguments.out.as_ref().filter(|_| !arguments.diff);
+    out.map(|out| sources.refuse_output_inside(out)).transpose()?;
+    let mut tree = Tree::plan(&recipe, &sources, arguments.on || arguments.diff)?;
+    arguments.pins.as_ref().map(|pins| tree.check_pins(pins)).transpose()?;
+    tree.remarks().iter().for_each(|remark| eprintln!("note: {remark}"));
+    let Some(out) = out else { return Ok(tree.diff()) };
+    tree.add_runtime(arguments.runtime.as_deref())?;
+    let done = match tree.write(out)? {
+        Written::Now => "Built",
+        Written::Before => "Already built:",
+    };
+    Ok(format!("{done} {}\n\n{}", tree.summary(), tree.usage(&out.canonicalize()?)))
+}
+
+/// What to print, and whether the checks passed.
+fn answer(command: Command) -> Result<(String, bool)> {
+    let mut text = String::new();
+    match command {
+        Command::Build(arguments) => text = build(&arguments)?,
+        Command::Verify { out, source } => {
+            let sources = (!source.is_empty()).then(|| Sources::new(&source)).transpose()?;
+            let verdict = overlay_builder::verify(&out, sources.as_ref())?;
+            return Ok((verdict.to_string(), verdict.problems.is_empty()));
+        }
+        Command::Scan { source, pattern } => {
+            let scan = overlay_builder::scan(&Sources::new(&source)?, pattern.as_deref())?;
+            scan.skipped.iter().for_each(|reason| eprintln!("skipped: {reason}"));
+            if scan.functions.is_empty() {
+                eprintln!("no function or call matches");
+            }
+            scan.functions.iter().try_for_each(|function| write!(text, "{function}"))?;
+        }
+        Command::Recipes { name: Some(name) } => text = Recipe::built_in_text(&name)?.into(),
+        Command::Recipes { name: None } => {
+            for recipe in Recipe::built_in()? {
+                writeln!(text, "{:14}{}", recipe.name, recipe.description)?;
+            }
+        }
+    }
+    Ok((text, true))
+}
+
+fn main() -> ExitCode {
+    let print = |(text, passed): (String, bool)| match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(passed),
+    };
+    match answer(Command::parse()).and_then(print) {
+        Ok(passed) => ExitCode::from(u8::from(!passed)),
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::from(2)
+        }
+    }
+}

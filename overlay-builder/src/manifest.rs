@@ -1,0 +1,125 @@
+//! `overlay.json` and `OVERLAY.sha256`: what a tree holds, and what it was made from.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::edit::Inserted;
+use crate::language::Language;
+use crate::recipe::Kind;
+
+pub(crate) const MANIFEST: &str = "overlay.json";
+pub(crate) const SUMS: &str = "OVERLAY.sha256";
+pub(crate) const FORMAT: u32 = 1;
+/// Stands for the overlay hash in edits that hold it, while it is being computed.
+pub(crate) const PENDING_HASH: &str = "prefill-trace-overlay-hash-goes-here-prefill-trace-overlay-hash-";
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    pub(crate) format: u32,
+    pub(crate) builder: String,
+    pub(crate) overlay: String,
+    pub(crate) on: bool,
+    pub(crate) language: Language,
+    pub(crate) package: String,
+    pub(crate) recipe: String,
+    pub(crate) recipe_sha256: String,
+    pub(crate) probes: Vec<ProbeRecord>,
+    pub(crate) files: Vec<FileRecord>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ProbeRecord {
+    pub(crate) kind: Kind,
+    pub(crate) phase: String,
+    pub(crate) file: String,
+    /// In the base.
+    pub(crate) line: usize,
+    pub(crate) function: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct FileRecord {
+    pub(crate) path: String,
+    /// None for a file of the runtime.
+    pub(crate) base_sha256: Option<String>,
+    pub(crate) output_sha256: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) inserted: Option<Inserted>,
+}
+
+pub(crate) fn sha256(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Replaces one spelling of the overlay hash by another of the same length. A file holds it once.
+pub(crate) fn swap_hash(bytes: &mut [u8], old: &str, new: &str) {
+    let found = bytes.windows(new.len()).position(|window| window == old.as_bytes());
+    if let Some(at) = found {
+        bytes[at..at + new.len()].copy_from_slice(new.as_bytes());
+    }
+}
+
+impl Manifest {
+    pub(crate) fn parse(bytes: &[u8]) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        let Versioned { format } = serde_json::from_slice(bytes)?;
+        ensure!(
+            format <= FORMAT,
+            "it has format {format}, and this version reads up to {FORMAT}; upgrade overlay-builder"
+        );
+        Ok(serde_json::from_slice(bytes)?)
+    }
+
+    /// Covers the recipe, the base and the probes. `edited` has the hash of each instrumented file
+    /// with `PENDING_HASH` in it.
+    pub(crate) fn overlay_hash(&self, edited: &BTreeMap<&str, String>) -> String {
+        let mut text = format!("{} {}\n", if self.on { "on" } else { "off" }, self.recipe_sha256);
+        for file in &self.files {
+            if let Some(base) = &file.base_sha256 {
+                text += &format!("{base} {} {}\n", edited.get(&*file.path).unwrap_or(base), file.path);
+            }
+        }
+        for probe in &self.probes {
+            text += &format!("{} {}:{}\n", probe.phase, probe.file, probe.line);
+        }
+        sha256(text.as_bytes())
+    }
+
+    /// The text of `OVERLAY.sha256`, given that of `overlay.json`.
+    pub(crate) fn sums(&self, json: &[u8]) -> String {
+        let files = self.files.iter().map(|file| format!("{}  {}\n", file.output_sha256, file.path));
+        files.chain([format!("{}  {MANIFEST}\n", sha256(json))]).collect()
+    }
+}
+
+/// Reads the output of `sha256sum`, as hashes by path.
+pub(crate) fn parse_sums(text: &str) -> Result<BTreeMap<String, String>> {
+    let parse = |(number, line): (usize, &str)| {
+        let parts = line.split_once(' ').filter(|(hash, _)| hash.len() == 64);
+        let (hash, path) = parts.with_context(|| format!("line {} is not `<sha256>  <path>`", number + 1))?;
+        Ok((path.trim_start_matches([' ', '*']).trim_start_matches("./").into(), hash.to_lowercase()))
+    };
+    text.lines()
+        .enumerate()
+        .filter(|(_, line)| !line.trim().is_empty() && !line.starts_with('#'))
+        .map(parse)
+        .collect()
+}
+
+impl Manifest {
+    pub(crate) fn summary(&self) -> String {
+        let Self { recipe, overlay, package, .. } = self;
+        let edited = self.files.iter().filter(|file| file.inserted.is_some()).count();
+        let tree = match self.on {
+            true => format!("on tree of {package}, with {} probe(s) in {edited} file(s)", self.probes.len()),
+            false => format!("off tree of {package}, with {} file(s)", self.files.len()),
+        };
+        format!("the {tree}, from the recipe {recipe}.\nOverlay {overlay}")
+    }
+}

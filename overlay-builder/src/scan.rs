@@ -1,0 +1,81 @@
+//! Lists what a probe could name.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use anyhow::Result;
+use rayon::prelude::*;
+use wildmatch::WildMatch;
+
+use crate::depth;
+use crate::language::Language;
+use crate::matching::Parsed;
+use crate::outline::Function;
+use crate::sources::Sources;
+
+/// What [`scan`] found.
+#[derive(Default)]
+pub struct Scan {
+    /// In the order of their files.
+    pub functions: Vec<Listed>,
+    /// Why some files could not be looked at.
+    pub skipped: Vec<String>,
+}
+
+/// A function and its callees, spelt as a recipe spells them. It is meant to be displayed.
+pub struct Listed {
+    path: String,
+    line: usize,
+    name: String,
+    refusal: Option<String>,
+    callees: BTreeMap<String, usize>,
+}
+
+impl fmt::Display for Listed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let refusal = self.refusal.as_ref().map(|why| format!("  (takes no probe: {why})"));
+        writeln!(f, "{}:{}  {}{}", self.path, self.line, self.name, refusal.unwrap_or_default())?;
+        self.callees.iter().try_for_each(|(callee, count)| match count {
+            1 => writeln!(f, "    {callee}"),
+            _ => writeln!(f, "    {callee}  ({count} calls)"),
+        })
+    }
+}
+
+/// Lists every function, or only those whose path, name or callee contains `pattern`.
+pub fn scan(sources: &Sources, pattern: Option<&str>) -> Result<Scan> {
+    let pattern = WildMatch::new(&format!("*{}*", pattern.unwrap_or_default()));
+    let list = |path: &str, file: &Parsed, function: &Function| {
+        let is_wanted = pattern.matches(path) || pattern.matches(&function.name);
+        let mut callees = BTreeMap::new();
+        for call in function.calls.iter().filter(|call| is_wanted || pattern.matches(&call.callee)) {
+            *callees.entry(call.callee.clone()).or_default() += 1;
+        }
+        (is_wanted || !callees.is_empty()).then(|| Listed {
+            path: path.into(),
+            line: file.lines.at(function.head),
+            name: function.name.clone(),
+            refusal: function.refusal.clone(),
+            callees,
+        })
+    };
+    let scan_file = |path: &String| {
+        let file = Parsed::read(sources, path, Language::of(path)?);
+        Some(file.map(|file| {
+            file.outline
+                .functions
+                .iter()
+                .filter_map(|function| list(path, &file, function))
+                .collect::<Vec<_>>()
+        }))
+    };
+    let files = sources.files_under("")?;
+    let mut scan = Scan::default();
+    for found in depth::on_large_stacks(|| Ok(files.par_iter().filter_map(scan_file).collect::<Vec<_>>()))? {
+        match found {
+            Ok(functions) => scan.functions.extend(functions),
+            Err(error) => scan.skipped.push(format!("{error:#}")),
+        }
+    }
+    Ok(scan)
+}
