@@ -1,0 +1,49 @@
+"""Asks PyTorch for things only if the engine has imported it, and never starts CUDA."""
+
+import sys
+from contextlib import AbstractContextManager, nullcontext
+
+from . import _native
+
+_modules = sys.modules
+
+
+def is_compiling() -> bool:
+    """Whether torch.compile is tracing the caller. It cannot trace a native call."""
+    check = getattr(_modules.get("torch.compiler"), "is_dynamo_compiling", None)
+    return check is not None and bool(check())
+
+
+def _declare_compiled_away(phase: str) -> bool:
+    _native.declare_compiled_away(phase)
+    return True
+
+
+# What `torch.compiler.assume_constant_result` does: the compiler runs the function once, while it
+# traces, and puts nothing in the graph.
+_declare_compiled_away._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def compiled_away(phase: str) -> AbstractContextManager[None]:
+    _declare_compiled_away(phase)
+    # The compiler knows a new one of these, but not a shared one.
+    return nullcontext()
+
+
+def current_stream() -> int | None:
+    is_initialized = getattr(_modules.get("torch.cuda"), "is_initialized", None)
+    if is_initialized is None or not is_initialized():
+        return None
+    torch = _modules["torch"]
+    try:
+        return int(torch._C._cuda_getCurrentRawStream(torch._C._cuda_getDevice()))
+    except AttributeError:
+        return int(torch.cuda.current_stream().cuda_stream)
+
+
+def rank_and_world_size() -> tuple[int, int] | None:
+    distributed = _modules.get("torch.distributed")
+    is_initialized = getattr(distributed, "is_initialized", None)
+    if distributed is None or is_initialized is None or not is_initialized():
+        return None
+    return distributed.get_rank(), distributed.get_world_size()

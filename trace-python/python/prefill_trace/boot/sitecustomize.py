@@ -1,0 +1,82 @@
+"""Has Python run an on tree's files in place of the installed ones. Put this folder on PYTHONPATH.
+
+The tree itself cannot go there: it holds only some of a package's files, and Python would ignore it.
+"""
+
+import hashlib
+import json
+import os
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import module_from_spec
+from types import CodeType, ModuleType
+
+BOOT = os.path.dirname(os.path.abspath(__file__))
+TREE = os.path.dirname(os.path.dirname(BOOT))
+
+
+def read(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+class OverlayLoader(SourceFileLoader):
+    """Keeps the installed `__file__`, so a module finds its data, and reads and writes no `.pyc`."""
+
+    def __init__(self, name: str, installed: str, instrumented: str) -> None:
+        super().__init__(name, installed)
+        self.instrumented = instrumented
+
+    def get_code(self, fullname: str) -> CodeType:
+        return compile(read(self.instrumented), self.instrumented, "exec", dont_inherit=True)
+
+
+class OverlayFinder:
+    def __init__(self) -> None:
+        files = json.loads(read(os.path.join(TREE, "overlay.json")))["files"]
+        self.files = [file for file in files if "inserted" in file]
+        self.last_names = {self.module_name(file["path"]).rpartition(".")[2] for file in self.files}
+
+    @staticmethod
+    def module_name(path: str) -> str:
+        return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name == "prefill_trace":
+            return PathFinder.find_spec(name, [TREE])
+        if name.rpartition(".")[2] not in self.last_names:
+            return None
+        # The tree's paths may start with a folder such as `src`, which is no part of the name.
+        file = next((f for f in self.files if f".{self.module_name(f['path'])}".endswith(f".{name}")), None)
+        file = next((f for f in self.files if self.module_name(f["path"]) == name), file)
+        if file is None:
+            return None
+        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        if spec is None or spec.origin is None or not os.path.isfile(spec.origin):
+            return spec
+        if hashlib.sha256(read(spec.origin)).hexdigest() in (file["base_sha256"], file["output_sha256"]):
+            spec.loader = OverlayLoader(name, spec.origin, os.path.join(TREE, file["path"]))
+        elif spec.origin.endswith("/" + file["path"]):
+            print(
+                f"prefill-trace: {spec.origin} is not the file that the overlay was built from, so it runs "
+                "untraced; build the overlay from this installation",
+                file=sys.stderr,
+            )
+        return spec
+
+
+def run_hidden_sitecustomize() -> None:
+    """Python imports only the first `sitecustomize` that it finds, which was this one."""
+    later = [folder for folder in sys.path if os.path.abspath(folder) != BOOT]
+    spec = PathFinder.find_spec("sitecustomize", later)
+    if spec and spec.loader:
+        sys.modules["sitecustomize"] = module = module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+sys.meta_path.insert(0, OverlayFinder())
+run_hidden_sitecustomize()

@@ -1,0 +1,140 @@
+//! Finds the innermost open scope.
+//!
+//! A context variable gives each thread and each asyncio task its own. A generator shares its
+//! caller's context, so the scopes that it opens are kept by its frame instead, and count only
+//! while that frame runs.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::{ffi, intern};
+use trace_runtime::__private::Nesting;
+
+use crate::scope::Scope;
+
+/// `CO_GENERATOR | CO_ASYNC_GENERATOR`
+const GENERATOR_FLAGS: u32 = 0x20 | 0x200;
+
+/// How a scope hangs among the others.
+#[derive(Default)]
+pub(crate) struct Links {
+    /// What was innermost in the same context, or the same generator, when it opened.
+    outer: Option<Py<Scope>>,
+    /// The address of the generator's scope that it opened under, if any.
+    under: Option<usize>,
+    /// The address of the generator frame that owns it.
+    pub(crate) generator: Option<usize>,
+}
+
+pub(crate) struct Place<'py> {
+    pub(crate) nesting: Option<Nesting>,
+    in_context: Option<Bound<'py, Scope>>,
+    in_generator: Option<Bound<'py, Scope>>,
+}
+
+fn variable(py: Python<'_>) -> PyResult<&Bound<'_, PyAny>> {
+    static VARIABLE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let make = || py.import("contextvars")?.call_method1("ContextVar", ("prefill_trace",)).map(Bound::unbind);
+    Ok(VARIABLE.get_or_try_init(py, make)?.bind(py))
+}
+
+/// Each generator frame's latest scope. It is only locked with the GIL held, and never across a call.
+fn generators() -> MutexGuard<'static, BTreeMap<usize, Py<Scope>>> {
+    static GENERATORS: Mutex<BTreeMap<usize, Py<Scope>>> = Mutex::new(BTreeMap::new());
+    GENERATORS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn outward(first: Option<Bound<'_, Scope>>) -> impl Iterator<Item = Bound<'_, Scope>> {
+    let outer = |scope: &Bound<'_, Scope>| {
+        scope.borrow().links.outer.as_ref().map(|outer| outer.clone_ref(scope.py()))
+    };
+    std::iter::successors(first, move |scope| outer(scope).map(|outer| outer.into_bound(scope.py())))
+        .filter(|scope| scope.borrow().is_open)
+}
+
+fn frames(py: Python<'_>) -> impl Iterator<Item = Bound<'_, PyAny>> {
+    // SAFETY: the GIL is held, and the function returns a borrowed frame or null.
+    let innermost = unsafe { Bound::from_borrowed_ptr_or_opt(py, ffi::PyEval_GetFrame().cast()) };
+    std::iter::successors(innermost, move |frame| {
+        frame.getattr(intern!(py, "f_back")).ok().filter(|back| !back.is_none())
+    })
+}
+
+fn latest_of(py: Python<'_>, frame: usize) -> Option<Bound<'_, Scope>> {
+    let latest = generators().get(&frame).map(|scope| scope.bind(py).clone());
+    outward(latest).next()
+}
+
+pub(crate) fn current(py: Python<'_>) -> PyResult<Place<'_>> {
+    let latest = variable(py)?.call_method1(intern!(py, "get"), (py.None(),))?;
+    let in_context = outward(latest.cast_into().ok()).next();
+    let has_generators = !generators().is_empty();
+    let in_generator =
+        has_generators.then(|| frames(py).find_map(|frame| latest_of(py, frame.as_ptr() as usize))).flatten();
+    let mut place = Place { nesting: None, in_context, in_generator };
+    place.nesting = place.innermost().and_then(|scope| scope.borrow().nesting.clone());
+    Ok(place)
+}
+
+impl<'py> Place<'py> {
+    fn generator_address(&self) -> Option<usize> {
+        self.in_generator.as_ref().map(|scope| scope.as_ptr() as usize)
+    }
+
+    fn innermost(&self) -> Option<&Bound<'py, Scope>> {
+        let is_inner = |scope: &&Bound<'_, Scope>| {
+            self.in_generator.is_none() || scope.borrow().links.under == self.generator_address()
+        };
+        self.in_context.as_ref().filter(is_inner).or(self.in_generator.as_ref())
+    }
+
+    /// The open scopes, innermost first.
+    pub(crate) fn scopes(&self) -> impl Iterator<Item = Bound<'py, Scope>> {
+        outward(self.innermost().cloned()).chain(outward(self.in_context.clone()))
+    }
+
+    /// Makes `scope` the innermost, in the context or in a generator's frame.
+    pub(crate) fn push(self, scope: &Bound<'py, Scope>, generator: Option<usize>) -> PyResult<()> {
+        let (py, under) = (scope.py(), self.generator_address());
+        let outer = generator.map_or(self.in_context, |frame| latest_of(py, frame));
+        scope.borrow_mut().links = Links { outer: outer.map(Bound::unbind), under, generator };
+        let Some(frame) = generator else {
+            return variable(py)?.call_method1(intern!(py, "set"), (scope,)).map(drop);
+        };
+        let replaced = generators().insert(frame, scope.clone().unbind());
+        drop(replaced);
+        Ok(())
+    }
+}
+
+/// Unlinks a scope that has closed. The context variable may go on naming it, since closed scopes
+/// are passed over, and it may be another context's by now.
+pub(crate) fn pop(scope: &Bound<'_, Scope>) {
+    let outer = outward(Some(scope.clone())).next().map(Bound::unbind);
+    let skipped = std::mem::replace(&mut scope.borrow_mut().links.outer, outer);
+    drop(skipped);
+    let generator = scope.borrow().links.generator;
+    if let Some(frame) = generator.filter(|&frame| latest_of(scope.py(), frame).is_none()) {
+        let removed = generators().remove(&frame);
+        drop(removed);
+    }
+}
+
+/// The calling frame's address, if it is a generator's. One behind `@contextmanager` does not
+/// count, since it means its scope to cover the caller.
+pub(crate) fn calling_generator(py: Python<'_>) -> PyResult<Option<usize>> {
+    let mut frames = frames(py);
+    let Some(frame) = frames.next() else { return Ok(None) };
+    let flags: u32 = frame.getattr(intern!(py, "f_code"))?.getattr(intern!(py, "co_flags"))?.extract()?;
+    if flags & GENERATOR_FLAGS == 0 {
+        return Ok(None);
+    }
+    let driver =
+        frames.next().map(|driver| driver.getattr(intern!(py, "f_code"))?.getattr(intern!(py, "co_name")));
+    let is_manager = driver
+        .transpose()?
+        .is_some_and(|name| ["__enter__", "__aenter__"].iter().any(|enter| name.eq(enter).unwrap_or(false)));
+    Ok((!is_manager).then_some(frame.as_ptr() as usize))
+}
