@@ -31,7 +31,11 @@ pub(crate) struct Depth {
 
 impl Depth {
     pub(crate) fn open(&mut self) -> Result<()> {
-        self.link()?;
+        self.link().and_then(|()| self.open_aside())
+    }
+
+    /// Opens brackets that are no part of the expression around them, as an attribute's.
+    pub(crate) fn open_aside(&mut self) -> Result<()> {
         self.enclosing_links += self.current.links;
         self.enclosing.push(std::mem::take(&mut self.current));
         ensure!(

@@ -26,7 +26,9 @@ pub(crate) fn report(report: &Report) -> String {
         sections.push(format!("{name} by phase, all ranks\n{}", phase_table(&phases)));
         if report.by_prefix.len() > 1 {
             let table = prefix_table(&phases, &report.by_prefix);
-            sections.push(format!("{name} by prefix tokens, in ms per chunk and rank\n{table}"));
+            sections.push(format!(
+                "{name} by prefix tokens, in ms per chunk and rank, without the first chunk\n{table}"
+            ));
         }
     }
     sections.extend(Some(remarks(report)).filter(|remarks| !remarks.is_empty()));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::Serialize;
 
-use crate::model::{Chunk, Clock, Trace};
+use crate::model::{Clock, Recording, Trace};
 use crate::phases::shares;
 
 const RANGES: usize = 4;
@@ -33,12 +33,22 @@ pub struct PhaseCost {
     pub ms_per_chunk: f64,
 }
 
+/// A step's prefix, if the step counts. A rank's first chunk loads kernels and fills caches, which
+/// on a GPU takes longer than the work, and would hide any growth.
+fn prefix_of(recording: &Recording, step: u64) -> Option<u64> {
+    let (first, chunk) = (*recording.chunks.keys().next()?, recording.chunks.get(&step)?);
+    (step != first && !chunk.identity.is_empty()).then_some(chunk.longest_prefix)
+}
+
 impl Trace {
-    /// Up to four ranges, with about as many distinct prefixes in each. Decode-only steps are left out.
+    /// Up to four ranges, with about as many distinct prefixes in each. Each rank's first chunk is
+    /// left out, and so are steps that only decode.
     pub(crate) fn by_prefix(&self) -> Vec<PrefixRange> {
-        let prefix_of = |chunk: &Chunk| (!chunk.identity.is_empty()).then_some(chunk.longest_prefix);
-        let chunks =
-            || self.recordings.iter().flat_map(|recording| recording.chunks.values()).filter_map(prefix_of);
+        let chunks = || {
+            let recordings = self.recordings.iter();
+            recordings
+                .flat_map(|recording| recording.chunks.keys().filter_map(|&step| prefix_of(recording, step)))
+        };
         let prefixes: Vec<_> = chunks().collect::<BTreeSet<_>>().into_iter().collect();
         let count = RANGES.min(prefixes.len());
         let range_of: HashMap<_, _> =
@@ -47,7 +57,7 @@ impl Trace {
         let mut totals = vec![BTreeMap::<_, f64>::new(); count];
         for recording in &self.recordings {
             for share in shares(recording) {
-                if let Some(prefix) = share.span.step.and_then(|step| prefix_of(&recording.chunks[&step])) {
+                if let Some(prefix) = share.span.step.and_then(|step| prefix_of(recording, step)) {
                     let phase = (&*share.span.phase, share.span.clock);
                     *totals[range_of[&prefix]].entry(phase).or_default() += share.total_ms;
                 }

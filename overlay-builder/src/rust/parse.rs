@@ -6,6 +6,8 @@ use syn::parse::{ParseStream, Parser};
 
 use crate::depth::Depth;
 
+const BEFORE_CLOSURES: [&str; 6] = ["async", "break", "move", "return", "static", "yield"];
+
 /// Parses a file for `work`, with the offset to add to its byte ranges.
 pub(super) fn with_file<T>(text: &str, work: impl FnOnce(syn::File, usize) -> Result<T>) -> Result<T> {
     let code = text.trim_start_matches('\u{feff}');
@@ -42,21 +44,30 @@ fn check_depth(tokens: &TokenStream) -> Result<()> {
             _ => None,
         };
         let after_word = matches!(&previous, Some(TokenTree::Ident(_)));
+        let after_keyword = matches!(&previous, Some(TokenTree::Ident(word)) if BEFORE_CLOSURES.iter().any(|keyword| word == keyword));
+        // Each line of a doc comment is one.
+        let is_attribute = after_mark == Some('#');
         let after_block =
             matches!(&previous, Some(TokenTree::Group(group)) if group.delimiter() == Delimiter::Brace);
         match &token {
             TokenTree::Group(group) => {
-                depth.open()?;
+                if is_attribute {
+                    depth.open_aside()?
+                } else {
+                    depth.open()?
+                }
                 levels.push(group.stream().into_iter());
             }
             TokenTree::Punct(mark) => match mark.as_char() {
-                // An attribute, which is what a doc comment becomes, starts something new.
-                ';' | '#' => depth.end_statement(),
+                ';' => depth.end_statement(),
+                '#' if after_block => depth.end_statement(),
+                '#' => {}
+                '!' if is_attribute => continue,
                 '>' if after_mark == Some('=') => depth.end_statement(),
                 ',' => depth.comma(),
                 '<' if after_word || after_mark == Some(':') => depth.lasting_link()?,
                 '>' if after_mark != Some('-') => depth.end_lasting_link(),
-                '|' if !after_word && after_mark.is_some() => depth.lasting_link()?,
+                '|' if after_mark.is_some() || after_keyword => depth.lasting_link()?,
                 _ => depth.link()?,
             },
             TokenTree::Ident(word) if after_block && word != "else" && word != "as" => depth.end_statement(),
