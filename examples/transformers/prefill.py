@@ -52,7 +52,9 @@ def load_model(device: str) -> PreTrainedModel:
     # Tensor parallelism is applied when a checkpoint is loaded.
     with tempfile.TemporaryDirectory() as folder:
         model.save_pretrained(folder)
-        return AutoModelForCausalLM.from_pretrained(folder, distributed_config=DistributedConfig(tp_size=ranks))
+        return AutoModelForCausalLM.from_pretrained(
+            folder, distributed_config=DistributedConfig(tp_size=ranks), use_kernels=False
+        )
 
 
 @torch.no_grad()

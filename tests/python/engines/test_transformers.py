@@ -1,0 +1,59 @@
+import json
+import sys
+from collections import Counter
+from pathlib import Path
+
+import downloads
+import pytest
+from support import ROOT, path_of
+
+EXAMPLE = ROOT / "examples" / "transformers" / "prefill.py"
+LAYERS, CHUNKS = 4, 8
+
+
+@pytest.mark.parametrize("version", ["5.23.0", "5.27.1"])
+def test_deepseek_on_two_ranks_gives_the_same_logits_and_a_whole_trace(work, version):
+    source = downloads.wheel("transformers", version)
+    boot = work.build("transformers", source)
+    torchrun = ["torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1", EXAMPLE]
+    off = work.start(*torchrun, PYTHONPATH=source, GLOO_SOCKET_IFNAME="lo")
+    on = work.start(*torchrun, PYTHONPATH=path_of(boot, source), GLOO_SOCKET_IFNAME="lo")
+    assert on.stdout == off.stdout and on.stdout.startswith("logits ") and not off.files and not on.warnings
+
+    members = on.column("chunk.begin", "members")
+    assert members[:CHUNKS] == members[CHUNKS:]
+    sizes = [
+        (r, s, layer, 256 * 256 * (s + 1)) for r in range(2) for s in range(CHUNKS) for layer in range(LAYERS)
+    ]
+    for phase in ["indexer.mqa", "indexer.topk"]:
+        assert [
+            (row["rank"], row["step"], row["layer"], row["logits_elements"]) for row in on.all(phase)
+        ] == sizes
+    timed = {
+        (row["rank"], row["step"], row["layer"]) for row in on.all("collective.all_reduce") if row["wall_ms"]
+    }
+    assert timed == {size[:3] for size in sizes}
+    report = on.report()
+    assert (report["problems"], report["never_fired"], report["ranks"]) == ([], [], [0, 1])
+
+
+def test_phase_totals_agree_with_torch_profiler(work):
+    source = downloads.wheel("transformers", "5.23.0")
+    script = Path(__file__).with_name("profile_transformers.py")
+    path = path_of(work.build("transformers", source), source)
+    # A span ends before its function's locals are freed, and a hook runs after. Handing large
+    # tensors back to the kernel there would add some 5% to the profiler's indexer, so they are kept.
+    keep_memory = {"MALLOC_MMAP_MAX_": 0, "MALLOC_TRIM_THRESHOLD_": 1 << 32}
+    run = work.start(
+        sys.executable, script, "cpu", 4096, 512, PYTHONPATH=path, OMP_NUM_THREADS=1, **keep_memory
+    )
+    traced = Counter()
+    for row in run.rows:
+        if "wall_ms" in row and row["step"] >= CHUNKS:
+            traced[row["phase"]] += row["wall_ms"]
+    profiled = json.loads(run.stdout)
+    print({phase: f"{traced[phase]:.1f} against {ms:.1f} ms" for phase, ms in profiled.items()})
+    # Both measure the same calls, so a slow machine moves both. The profiler's ranges also hold its hooks.
+    assert len(profiled) == 5 and {phase: traced[phase] for phase in profiled} == pytest.approx(
+        profiled, rel=0.05, abs=5
+    )

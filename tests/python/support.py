@@ -1,0 +1,87 @@
+"""Runs engines in processes of their own, since a recorder belongs to a process."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PRELUDE = """\
+import os, sys
+import prefill_trace as pt
+REQUEST = [("request-A", 0, 8)]
+"""
+
+
+def command(*words, env=None, cwd=None, status=0):
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("PREFILL_TRACE")}
+    variables = {name: str(value) for name, value in {**inherited, **(env or {})}.items()}
+    done = subprocess.run(
+        [str(word) for word in words], env=variables, cwd=cwd, capture_output=True, text=True
+    )
+    assert done.returncode == status and "VIOLATION" not in done.stderr, (
+        done.stdout[-4000:] + done.stderr[-4000:]
+    )
+    return done
+
+
+class Run:
+    """What a process printed and recorded."""
+
+    def __init__(self, done, folder):
+        self.stdout, self.stderr, self.folder = done.stdout, done.stderr, folder
+        self.warnings = [line for line in done.stderr.splitlines() if line.startswith("prefill-trace: ")]
+        self.files = sorted(folder.glob("*.jsonl"))
+        self.text = "".join(file.read_text() for file in self.files)
+        self.rows = [json.loads(line) for line in self.text.splitlines()]
+
+    def all(self, phase):
+        return [row for row in self.rows if row["phase"] == phase]
+
+    def one(self, phase):
+        (row,) = self.all(phase)
+        return row
+
+    def column(self, phase, key):
+        return [row.get(key) for row in self.all(phase)]
+
+    def parents(self, phase):
+        phases = {row["event"]: row["phase"] for row in self.rows if "event" in row}
+        return [phases.get(parent) for parent in self.column(phase, "parent")]
+
+    def report(self):
+        return json.loads(command("prefill-trace", "report", self.folder, "--json").stdout)
+
+
+class Workspace:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def write(self, path, text):
+        file = self.folder / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(textwrap.dedent(text))
+        return file
+
+    def build(self, recipe, source, out="on"):
+        """Builds and verifies an on tree, and returns the folder that goes on PYTHONPATH."""
+        tree = self.folder / out
+        command("overlay-builder", "build", "--recipe", recipe, "--source", source, "--out", tree, "--on")
+        command("overlay-builder", "verify", tree, "--source", source)
+        return tree / "prefill_trace" / "boot"
+
+    def start(self, *words, cwd=None, **env):
+        traces = Path(tempfile.mkdtemp(prefix="trace-", dir=self.folder))
+        env = {"PREFILL_TRACE": 1, "PREFILL_TRACE_DIR": traces, **env}
+        return Run(command(*words, env=env, cwd=cwd or self.folder), traces)
+
+    def run(self, code, **env):
+        """Runs traced Python code, in which `pt` and `REQUEST` are defined."""
+        return self.start(sys.executable, self.write("main.py", PRELUDE + textwrap.dedent(code)), **env)
+
+
+def path_of(*folders):
+    return os.pathsep.join(map(str, folders))
