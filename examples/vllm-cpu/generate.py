@@ -22,7 +22,9 @@ def main() -> None:
         max_num_seqs=8,
         enforce_eager=True,
     )
-    prompts = [{"prompt_token_ids": [(at + size) * 7919 % 50_000 for at in range(size)]} for size in PROMPT_TOKENS]
+    prompts = [
+        {"prompt_token_ids": [(at + size) * 7919 % 50_000 for at in range(size)]} for size in PROMPT_TOKENS
+    ]
     outputs = engine.generate(prompts, SamplingParams(temperature=0, max_tokens=16, ignore_eos=True))
     Path(sys.argv[1]).write_text(json.dumps([output.outputs[0].token_ids for output in outputs]) + "\n")
 

@@ -12,10 +12,13 @@ use crate::{python, rust};
 
 pub(crate) const MOST_FILE_BYTES: usize = 16 << 20;
 
+/// What an engine is written in.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Language {
+pub enum Language {
+    /// Its overlay is imported or mounted.
     Python,
+    /// Its overlay is a build input.
     Rust,
 }
 

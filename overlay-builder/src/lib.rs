@@ -14,6 +14,7 @@ mod manifest;
 mod matching;
 mod outline;
 mod output;
+mod overlay;
 mod pins;
 mod python;
 mod recipe;
@@ -23,7 +24,9 @@ mod sources;
 mod tree;
 mod verify;
 
+pub use language::Language;
 pub use output::Written;
+pub use overlay::Overlay;
 pub use recipe::Recipe;
 pub use scan::{Listed, Scan, scan};
 pub use sources::Sources;

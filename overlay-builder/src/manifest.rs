@@ -26,6 +26,8 @@ pub(crate) struct Manifest {
     pub(crate) package: String,
     pub(crate) recipe: String,
     pub(crate) recipe_sha256: String,
+    /// Rust: each crate's name and folder.
+    pub(crate) crates: BTreeMap<String, String>,
     pub(crate) probes: Vec<ProbeRecord>,
     pub(crate) files: Vec<FileRecord>,
 }

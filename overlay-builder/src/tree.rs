@@ -21,8 +21,6 @@ pub struct Tree {
     pub(crate) files: BTreeMap<String, Content>,
     /// The base of each file that differs from it.
     changed: BTreeMap<String, Vec<u8>>,
-    /// Rust: each crate's name and folder.
-    crates: BTreeMap<String, String>,
     remarks: Vec<String>,
 }
 
@@ -81,6 +79,7 @@ impl Tree {
             package: recipe.package.clone(),
             recipe: recipe.name.clone(),
             recipe_sha256: recipe.hash()?,
+            crates,
             probes: probes.collect(),
             files: bases.into_iter().map(record).collect(),
         };
@@ -103,7 +102,7 @@ impl Tree {
                 "the recipe opens no chunk, so spans are recorded only with PREFILL_TRACE_SCOPE=all".into(),
             );
         }
-        Ok(Self { manifest, files, changed, crates, remarks })
+        Ok(Self { manifest, files, changed, remarks })
     }
 
     /// Adds the recorder to an on tree. A Python tree takes it from `wheel`, or else from the
@@ -115,7 +114,7 @@ impl Tree {
         let runtime = match (on, language) {
             (false, _) => BTreeMap::new(),
             (true, Language::Python) => python::runtime(wheel, overlay, &phases)?,
-            (true, Language::Rust) => rust::runtime(overlay, &phases, &self.crates),
+            (true, Language::Rust) => rust::runtime(overlay, &phases, &self.manifest.crates),
         };
         for path in runtime.keys().map(String::as_str).chain([MANIFEST, SUMS]) {
             ensure!(
@@ -134,6 +133,12 @@ impl Tree {
             self.files.insert(path, file);
         }
         Ok(())
+    }
+
+    /// A name that changes with any byte of the tree, the runtime included.
+    pub fn cache_name(&self) -> String {
+        let hashes = self.manifest.sums(self.manifest.overlay.as_bytes()) + &self.manifest.builder;
+        format!("{:.24}", sha256(hashes.as_bytes()))
     }
 
     /// What the user should know, though it stops nothing.

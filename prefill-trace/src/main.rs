@@ -1,8 +1,12 @@
 //! The command that users type. It launches and presents; the answers come from `trace-report`.
 
+mod ab;
 mod demo;
 mod doctor;
+mod envfile;
+mod launch;
 mod render;
+mod run;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -27,6 +31,27 @@ enum Command {
     },
     /// Check that tracing works on this machine, and measure what it costs.
     Doctor(doctor::Options),
+    /// Run a command with tracing on, and report on it.
+    Run {
+        /// The folder for the trace [default: PREFILL_TRACE_DIR, or a new one under prefill-traces]
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+        #[command(flatten)]
+        launch: launch::Options,
+    },
+    /// Run a command with tracing off and on: is its output the same, and what did tracing cost?
+    Ab(ab::Options),
+    /// Write an env file's variables and mounts for a shell or a container runtime.
+    Env {
+        /// The env file
+        file: PathBuf,
+        /// What will read the result
+        #[arg(long, value_enum)]
+        format: envfile::Dialect,
+        /// The compose service, or the Kubernetes container
+        #[arg(long, default_value = "engine")]
+        name: String,
+    },
     /// Show where a trace's time went.
     Report(Input),
     /// Exit with 1 if a trace is incomplete.
@@ -60,13 +85,17 @@ impl Input {
     }
 }
 
-/// What a command prints, and whether its checks passed.
+/// What a command prints, and its exit status.
 struct Answer {
     text: String,
-    passed: bool,
+    status: u8,
 }
 
 impl Answer {
+    fn text(text: String) -> Self {
+        Self { text, status: 0 }
+    }
+
     fn new(
         data: &impl serde::Serialize,
         as_json: bool,
@@ -74,17 +103,28 @@ impl Answer {
         passed: bool,
     ) -> Result<Self> {
         let text = if as_json { serde_json::to_string_pretty(data)? + "\n" } else { render() };
-        Ok(Self { text, passed })
+        Ok(Self { text, status: u8::from(!passed) })
     }
 }
 
 fn answer(command: Command) -> Result<Answer> {
     match command {
-        Command::Demo { out, tokens } => Ok(Answer { text: demo::run(out, tokens)?, passed: true }),
+        Command::Demo { out, tokens } => Ok(Answer::text(demo::run(out, tokens)?)),
         Command::Doctor(options) => {
             let found = doctor::examine(&options);
             Answer::new(&found, options.json, || found.to_string(), found.passed)
         }
+        Command::Run { out, launch } => Ok(Answer { text: String::new(), status: run::run(&launch, out)? }),
+        Command::Ab(options) => {
+            let comparison = ab::compare(&options)?;
+            Answer::new(
+                &comparison,
+                options.json,
+                || comparison.to_string(),
+                comparison.outputs_identical != Some(false),
+            )
+        }
+        Command::Env { file, format, name } => Ok(Answer::text(envfile::write(&file, format, &name)?)),
         Command::Report(input) => {
             let report = input.read()?.report();
             Answer::new(&report, input.json, || render::report(&report), true)
@@ -95,7 +135,7 @@ fn answer(command: Command) -> Result<Answer> {
             Answer::new(&data, input.json, || render::verdict(&problems), problems.is_empty())
         }
         Command::Internal(Internal::DemoEngine(options)) => {
-            demo_engine::run(&options).map(|()| Answer { text: String::new(), passed: true })
+            demo_engine::run(&options).map(|()| Answer::text(String::new()))
         }
     }
 }
@@ -103,10 +143,10 @@ fn answer(command: Command) -> Result<Answer> {
 fn main() -> ExitCode {
     let print = |answer: Answer| match io::stdout().write_all(answer.text.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(answer.passed),
+        _ => Ok(answer.status),
     };
     match answer(Command::parse()).and_then(print) {
-        Ok(passed) => ExitCode::from(u8::from(!passed)),
+        Ok(status) => ExitCode::from(status),
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::from(2)

@@ -12,6 +12,15 @@ pub(crate) fn verdict(problems: &[String]) -> String {
 }
 
 pub(crate) fn report(report: &Report) -> String {
+    sections(report, usize::MAX, true)
+}
+
+/// The costliest phases only.
+pub(crate) fn short_report(report: &Report) -> String {
+    sections(report, 12, false)
+}
+
+fn sections(report: &Report, most_phases: usize, with_prefixes: bool) -> String {
     let mut sections = Vec::new();
     if !report.complete {
         sections.push(verdict(&report.problems));
@@ -23,8 +32,8 @@ pub(crate) fn report(report: &Report) -> String {
         if phases.is_empty() {
             continue;
         }
-        sections.push(format!("{name} by phase, all ranks\n{}", phase_table(&phases)));
-        if report.by_prefix.len() > 1 {
+        sections.push(format!("{name} by phase, all ranks\n{}", phase_table(&phases, most_phases)));
+        if with_prefixes && report.by_prefix.len() > 1 {
             let table = prefix_table(&phases, &report.by_prefix);
             sections.push(format!(
                 "{name} by prefix tokens, in ms per chunk and rank, without the first chunk\n{table}"
@@ -35,7 +44,7 @@ pub(crate) fn report(report: &Report) -> String {
     sections.join("\n")
 }
 
-fn phase_table(phases: &[&PhaseSummary]) -> String {
+fn phase_table(phases: &[&PhaseSummary], most: usize) -> String {
     let all_self_ms: f64 = phases.iter().map(|summary| summary.self_ms).sum();
     let row = |summary: &&PhaseSummary| {
         let share = if all_self_ms > 0.0 { 100.0 * summary.self_ms / all_self_ms } else { 0.0 };
@@ -51,7 +60,7 @@ fn phase_table(phases: &[&PhaseSummary]) -> String {
         ]
     };
     let header = ["phase", "count", "total ms", "self ms", "self %", "median ms", "p95 ms", "failed"];
-    table(header.map(String::from).into(), phases.iter().map(row))
+    table(header.map(String::from).into(), phases.iter().take(most).map(row))
 }
 
 fn prefix_table(phases: &[&PhaseSummary], ranges: &[PrefixRange]) -> String {
@@ -108,7 +117,7 @@ fn remarks(report: &Report) -> String {
     remarks
 }
 
-fn table(header: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> String {
+pub(crate) fn table(header: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
     table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));

@@ -63,6 +63,12 @@ impl Trace {
         }
     }
 
+    /// Whether some rank ran the overlay with this hash.
+    pub fn ran_overlay(&self, hash: &str) -> bool {
+        let mut opens = self.recordings.iter().filter_map(|recording| recording.open.as_ref());
+        opens.any(|open| open.overlay.as_deref() == Some(hash))
+    }
+
     fn count_chunks(&self) -> usize {
         // Steps that only decode share the empty identity, so each identity keeps its highest count.
         let mut most = BTreeMap::<_, usize>::new();

@@ -64,7 +64,7 @@ pub mod __private {
     pub use crate::recorder::is_active;
     pub use crate::recording::{ChunkDraft, Draft, Work};
     pub use crate::registry::close_all;
-    pub use crate::settings::switched_on;
+    pub use crate::settings::{parse_switch, switched_on};
     pub use crate::task::Task;
 
     /// What an overlay inserts.

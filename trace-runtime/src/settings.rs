@@ -142,9 +142,14 @@ impl std::error::Error for SettingsError {}
 
 /// Reads `PREFILL_TRACE`.
 pub fn switched_on() -> Result<bool, SettingsError> {
+    text("PREFILL_TRACE").map_or(Ok(false), |value| parse_switch(&value))
+}
+
+/// What a value of `PREFILL_TRACE` means.
+pub fn parse_switch(value: &str) -> Result<bool, SettingsError> {
     let on = [("1", true), ("true", true), ("on", true)];
     let off = [("0", false), ("false", false), ("off", false)];
-    Ok(choice("PREFILL_TRACE", [on, off].as_flattened())?.unwrap_or(false))
+    choose("PREFILL_TRACE", value, [on, off].as_flattened())
 }
 
 /// Says which variables are set but have no effect, so that nobody relies on them.
@@ -177,12 +182,13 @@ fn number<T: std::str::FromStr>(name: &str) -> Result<Option<T>, SettingsError> 
 }
 
 fn choice<T: Copy>(name: &str, choices: &[(&str, T)]) -> Result<Option<T>, SettingsError> {
-    let Some(value) = text(name) else { return Ok(None) };
-    match choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(&value)) {
-        Some(&(_, chosen)) => Ok(Some(chosen)),
-        None => {
-            let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
-            Err(invalid(name, &value, &format!("one of {}", words.join(", "))))
-        }
-    }
+    text(name).map(|value| choose(name, &value, choices)).transpose()
+}
+
+fn choose<T: Copy>(name: &str, value: &str, choices: &[(&str, T)]) -> Result<T, SettingsError> {
+    let chosen = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(value));
+    chosen.map(|&(_, chosen)| chosen).ok_or_else(|| {
+        let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
+        invalid(name, value, &format!("one of {}", words.join(", ")))
+    })
 }

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use crate::sources::{Content, Sources};
 
 pub(crate) const RUNTIME_FOLDER: &str = "prefill_trace/";
+pub(crate) const BOOT_FOLDER: &str = "prefill_trace/boot";
 const GET_ONE: &str = "give --runtime the prefill_trace wheel of this version, or pip install that wheel and use its overlay-builder";
 
 pub(crate) fn runtime(
@@ -74,6 +75,6 @@ pub(crate) fn usage(in_tree: &dyn Fn(&str) -> String) -> String {
         "Run the engine with it, and without touching the installed package:\n\n  \
          PREFILL_TRACE=1 PYTHONPATH={}${{PYTHONPATH:+:$PYTHONPATH}} python ...\n\n\
          Then: prefill-trace report prefill-traces\n",
-        in_tree("prefill_trace/boot")
+        in_tree(BOOT_FOLDER)
     )
 }

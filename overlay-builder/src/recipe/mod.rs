@@ -23,8 +23,10 @@ pub struct Recipe {
     pub name: String,
     /// One line on what it covers.
     pub description: String,
-    pub(crate) package: String,
-    pub(crate) language: Language,
+    /// The crate or Python package that it is for.
+    pub package: String,
+    /// That package's language.
+    pub language: Language,
     /// Chunks, then probes, then notes: the order in which they nest.
     pub(crate) entries: Vec<Entry>,
 }

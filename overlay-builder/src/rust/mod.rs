@@ -11,7 +11,7 @@ pub(crate) use cargo::{Packages, package_files, whole_packages};
 pub(crate) use insert::insertions;
 pub(crate) use outline::outline;
 pub(crate) use parse::{expression, iteration};
-pub(crate) use runtime::{RUNTIME_FOLDER, runtime, usage};
+pub(crate) use runtime::{CONFIG, RUNTIME_FOLDER, runtime, usage};
 pub(crate) use strip::differs_only_by_probes;
 
 /// Everything inserted goes through this path, which sets it apart from an engine's own tracing.

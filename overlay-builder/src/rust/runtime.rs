@@ -8,7 +8,7 @@ use crate::sources::Content;
 
 pub(crate) const RUNTIME_FOLDER: &str = ".prefill-trace/";
 pub(super) const CRATES: [&str; 2] = ["trace-runtime", "trace-macros"];
-const CONFIG: &str = ".prefill-trace/patch.toml";
+pub(crate) const CONFIG: &str = ".prefill-trace/patch.toml";
 
 static SOURCES: [(&str, Dir); 2] = [
     (include_str!("../../embedded/runtime.toml"), include_dir!("$CARGO_MANIFEST_DIR/embedded/runtime")),

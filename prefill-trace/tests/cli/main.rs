@@ -1,9 +1,12 @@
 //! The `prefill-trace` command, as users run it.
 
+mod ab;
 mod check;
 mod demo;
 mod doctor;
+mod env;
 mod report;
+mod run;
 mod traces;
 
 use std::path::Path;

@@ -20,13 +20,18 @@ def test_the_runtime_builds_beside(work, version, features, stream):
     manifest = f"""
         package = {{ name = "engine", version = "1.0.0", edition = "2024" }}
         [dependencies]
-        cudarc = {{ version = "{version}", default-features = false, features = ["std", "driver", {features}] }}
         trace-runtime = {{ path = "{ROOT / "trace-runtime"}" }}
+        [dependencies.cudarc]
+        version = "{version}"
+        default-features = false
+        features = ["std", "driver", {features}]
     """
     library = f"""
         #[trace_runtime::trace_execution(stream = {stream})]
         pub fn launch(stream: &std::sync::Arc<cudarc::driver::CudaStream>) {{}}
     """
     work.write("Cargo.toml", manifest), work.write("src/lib.rs", library)
-    done = command("cargo", "check", cwd=work.folder, env={"CARGO_TARGET_DIR": downloads.CACHE / "crates-target"})
+    done = command(
+        "cargo", "check", cwd=work.folder, env={"CARGO_TARGET_DIR": downloads.CACHE / "crates-target"}
+    )
     assert "Finished" in done.stderr

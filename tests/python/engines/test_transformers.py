@@ -14,10 +14,10 @@ LAYERS, CHUNKS = 4, 8
 @pytest.mark.parametrize("version", ["5.23.0", "5.27.1"])
 def test_deepseek_on_two_ranks_gives_the_same_logits_and_a_whole_trace(work, version):
     source = downloads.wheel("transformers", version)
-    boot = work.build("transformers", source)
     torchrun = ["torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1", EXAMPLE]
     off = work.start(*torchrun, PYTHONPATH=source, GLOO_SOCKET_IFNAME="lo")
-    on = work.start(*torchrun, PYTHONPATH=path_of(boot, source), GLOO_SOCKET_IFNAME="lo")
+    traced = ["prefill-trace", "run", "--recipe=transformers", "--", *torchrun]
+    on = work.start(*traced, PYTHONPATH=source, GLOO_SOCKET_IFNAME="lo", XDG_CACHE_HOME=work.folder)
     assert on.stdout == off.stdout and on.stdout.startswith("logits ") and not off.files and not on.warnings
 
     members = on.column("chunk.begin", "members")
@@ -35,6 +35,13 @@ def test_deepseek_on_two_ranks_gives_the_same_logits_and_a_whole_trace(work, ver
     assert timed == {size[:3] for size in sizes}
     report = on.report()
     assert (report["problems"], report["never_fired"], report["ranks"]) == ([], [], [0, 1])
+
+
+def test_ab_finds_the_output_identical(work):
+    ab = ["prefill-trace", "ab", "--recipe=transformers", "--repeats=2", "--json", "--"]
+    run = work.start(*ab, sys.executable, EXAMPLE, "--tokens=512", XDG_CACHE_HOME=work.folder)
+    found = json.loads(run.stdout)
+    assert found["outputs_identical"] and not any(run["trace_problems"] for run in found["runs"])
 
 
 def test_phase_totals_agree_with_torch_profiler(work):

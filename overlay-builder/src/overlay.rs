@@ -1,0 +1,83 @@
+//! An on tree on disk, verified, as something that launches an engine needs to know it.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use crate::language::Language;
+use crate::manifest::{MANIFEST, Manifest, sha256};
+use crate::{python, rust};
+
+/// An on tree that has passed [`verify`](crate::verify).
+pub struct Overlay {
+    folder: PathBuf,
+    manifest: Manifest,
+}
+
+impl Overlay {
+    /// Verifies the tree, and refuses one that fails or is an off tree.
+    pub fn open(folder: &Path) -> Result<Self> {
+        let verdict = crate::verify(folder, None)?;
+        ensure!(verdict.problems.is_empty(), "{}: {}", folder.display(), verdict.to_string().trim_end());
+        let manifest = Manifest::parse(&std::fs::read(folder.join(MANIFEST))?)?;
+        ensure!(manifest.on, "{} is an off tree, with no probes; build one with --on", folder.display());
+        Ok(Self { folder: folder.canonicalize()?, manifest })
+    }
+
+    /// Where it is.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// The hash that traces name it by.
+    pub fn hash(&self) -> &str {
+        &self.manifest.overlay
+    }
+
+    /// The crate or Python package that it instruments.
+    pub fn package(&self) -> &str {
+        &self.manifest.package
+    }
+
+    /// That package's language.
+    pub fn language(&self) -> Language {
+        self.manifest.language
+    }
+
+    /// The path and the base's SHA-256 of each file that came from the source.
+    pub fn bases(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.manifest.files.iter().filter_map(|file| Some((file.path.as_str(), file.base_sha256.as_deref()?)))
+    }
+
+    /// One hash over all of [`bases`](Self::bases).
+    pub fn source_hash(&self) -> String {
+        sha256(self.bases().map(|(path, hash)| format!("{hash}  {path}\n")).collect::<String>().as_bytes())
+    }
+
+    /// Whether the tree's file at `path` was made from these bytes.
+    pub fn was_built_from(&self, path: &str, bytes: &[u8]) -> bool {
+        self.bases().any(|(own, hash)| own == path && hash == sha256(bytes))
+    }
+
+    /// The runtime's folder, relative to the tree.
+    pub fn runtime_folder(&self) -> &'static str {
+        match self.language() {
+            Language::Python => python::RUNTIME_FOLDER,
+            Language::Rust => rust::RUNTIME_FOLDER,
+        }
+    }
+
+    /// What puts it to use: a folder for `PYTHONPATH`, or a file for `cargo --config`.
+    pub fn entry_point(&self) -> PathBuf {
+        self.folder.join(match self.language() {
+            Language::Python => python::BOOT_FOLDER,
+            Language::Rust => rust::CONFIG,
+        })
+    }
+
+    /// Each crate's name and its folder in the tree.
+    pub fn crates(&self) -> &BTreeMap<String, String> {
+        &self.manifest.crates
+    }
+}

@@ -1,0 +1,123 @@
+//! What a set of paired runs shows.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::{Value, json};
+use statrs::distribution::{ContinuousCDF, StudentsT};
+use statrs::statistics::Statistics;
+use trace_report::percentile;
+
+use super::{Arm, Options, Run};
+use crate::render;
+
+const CONFIDENCE: f64 = 0.95;
+
+#[derive(Serialize)]
+pub(crate) struct Comparison {
+    /// None if the off runs differ among themselves.
+    pub(crate) outputs_identical: Option<bool>,
+    non_deterministic: bool,
+    overhead_percent: Interval,
+    noise_exceeds_effect: bool,
+    off: Summary,
+    on: Summary,
+    protocol: Value,
+    runs: Vec<Run>,
+    provenance: Value,
+}
+
+#[derive(Serialize)]
+struct Interval {
+    estimate: f64,
+    low: f64,
+    high: f64,
+}
+
+#[derive(Serialize)]
+struct Summary {
+    mean: f64,
+    median: f64,
+    p95: f64,
+}
+
+impl Summary {
+    fn of(mut values: Vec<f64>) -> Self {
+        values.sort_by(f64::total_cmp);
+        Self { mean: values.iter().mean(), median: percentile(&values, 0.5), p95: percentile(&values, 0.95) }
+    }
+}
+
+impl Comparison {
+    pub(super) fn new(runs: Vec<Run>, options: &Options, provenance: Value) -> Result<Self> {
+        let of_arm = |arm| runs.iter().filter(move |run: &&Run| run.arm == arm && !run.warmup);
+        // A first run often prints more, as when it downloads, so warm-ups are not compared.
+        let [off_outputs, on_outputs] =
+            [Arm::Off, Arm::On].map(|arm| of_arm(arm).map(|run| &run.stdout_sha256).collect::<BTreeSet<_>>());
+        let outputs_identical = (off_outputs.len() == 1).then(|| on_outputs == off_outputs);
+
+        let [off, on] = [Arm::Off, Arm::On].map(|arm| of_arm(arm).map(|run| run.value).collect::<Vec<_>>());
+        let baseline = off.iter().mean();
+        let added: Vec<_> = on.iter().zip(&off).map(|(on, off)| 100.0 * (on - off) / baseline).collect();
+        let (pairs, estimate) = (added.len() as f64, added.iter().mean());
+        let quantile = StudentsT::new(0.0, 1.0, pairs - 1.0)?.inverse_cdf(0.5 + CONFIDENCE / 2.0);
+        let margin = quantile * added.iter().std_dev() / pairs.sqrt();
+        Ok(Self {
+            outputs_identical,
+            non_deterministic: outputs_identical.is_none(),
+            overhead_percent: Interval { estimate, low: estimate - margin, high: estimate + margin },
+            noise_exceeds_effect: margin > estimate.abs(),
+            off: Summary::of(off),
+            on: Summary::of(on),
+            protocol: json!({
+                "warmup_pairs": options.warmups,
+                "measured_pairs": options.repeats,
+                "seed": options.seed,
+                "order": "alternating",
+                "metric": options.metric.as_ref().map_or("seconds", |metric| metric.as_str()),
+                "confidence": CONFIDENCE,
+                "interval": "Student's t on the paired differences, as a share of the off mean",
+            }),
+            runs,
+            provenance,
+        })
+    }
+}
+
+impl fmt::Display for Comparison {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.outputs_identical {
+            Some(true) => "The output is identical with tracing off and on.\n\n",
+            Some(false) => "The output DIFFERS with tracing on.\n\n",
+            None => "The output is non-deterministic: it differs between runs with tracing off, so it cannot be compared.\n\n",
+        })?;
+        let unit = if self.protocol["metric"] == "seconds" { "seconds" } else { "figure" };
+        let row = |(name, arm): (&str, &Summary)| {
+            [name.into()]
+                .into_iter()
+                .chain([arm.mean, arm.median, arm.p95].map(|value| format!("{value:.3}")))
+                .collect()
+        };
+        let header = [unit, "mean", "median", "p95"].map(String::from).into();
+        writeln!(
+            f,
+            "{}",
+            render::table(header, [("off", &self.off), ("on", &self.on)].into_iter().map(row))
+        )?;
+        let (Interval { estimate, low, high }, pairs) =
+            (&self.overhead_percent, &self.protocol["measured_pairs"]);
+        writeln!(
+            f,
+            "Overhead: {estimate:+.2}% (95% interval {low:+.2}% to {high:+.2}%, from {pairs} pairs)."
+        )?;
+        if self.noise_exceeds_effect {
+            writeln!(f, "The noise is larger than the effect. More --repeats would narrow the interval.")?;
+        }
+        match self.runs.iter().flat_map(|run| &run.trace_problems).next() {
+            Some(problem) => writeln!(f, "This is not the cost of a complete trace: {problem}"),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! The base's mounts and ours, merged so that each target appears once.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use overlay_builder::Overlay;
+use serde::Serialize;
+
+use super::text;
+
+#[derive(Serialize)]
+pub(super) struct Mount {
+    pub(super) source: String,
+    pub(super) target: String,
+    pub(super) read_only: bool,
+}
+
+/// By target, so that a folder is mounted before what goes inside it.
+pub(super) struct Mounts(BTreeMap<PathBuf, Mount>);
+
+/// A path in the container, where links cannot be looked at.
+fn normalized(target: &Path) -> Result<PathBuf> {
+    let is_plain = target.is_absolute() && target.components().all(|part| part != Component::ParentDir);
+    ensure!(is_plain, "the mount target {} must be an absolute path with no `..`", target.display());
+    Ok(target.components().collect())
+}
+
+impl Mounts {
+    pub(super) fn parse(overlays: &str) -> Result<Self> {
+        let mut mounts = Self(BTreeMap::new());
+        for pair in overlays.split_whitespace() {
+            let paths = pair.split_once('=').filter(|(source, _)| !source.is_empty());
+            let (source, target) = paths.with_context(|| {
+                format!("OVERLAYS has {pair:?}; write source=target, with spaces between mounts")
+            })?;
+            mounts.insert(source.as_ref(), target.as_ref(), true)?;
+        }
+        Ok(mounts)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Mount> {
+        self.0.values()
+    }
+
+    fn insert(&mut self, source: &Path, target: &Path, read_only: bool) -> Result<()> {
+        let (source, target): (PathBuf, _) =
+            (std::path::absolute(source)?.components().collect(), normalized(target)?);
+        let mount = Mount { source: text(&source)?, target: text(&target)?, read_only };
+        self.0.insert(target, mount);
+        Ok(())
+    }
+
+    /// The host's file that the base shows at `target`, by a mount of it or of a folder above it.
+    fn shown_at(&self, target: &Path) -> Option<PathBuf> {
+        let (above, mount) = target.ancestors().find_map(|above| Some((above, self.0.get(above)?)))?;
+        Some(Path::new(&mount.source).join(target.strip_prefix(above).ok()?).components().collect())
+    }
+
+    pub(super) fn add_overlay(&mut self, overlay: &Overlay, root: &str) -> Result<()> {
+        let root = normalized(root.as_ref()).context("PREFILL_TRACE_TARGET cannot be used")?;
+        for (path, _) in overlay.bases() {
+            let target = root.join(path);
+            if let Some(theirs) = self.shown_at(&target) {
+                let bytes = std::fs::read(&theirs)
+                    .with_context(|| format!("OVERLAYS mounts {}, which cannot be read", theirs.display()))?;
+                ensure!(
+                    overlay.was_built_from(path, &bytes),
+                    "OVERLAYS mounts {} at {}, and the overlay was built from another file, so that patch would vanish; \
+                     build the overlay with a last --source that has it as {path}",
+                    theirs.display(),
+                    target.display()
+                );
+            }
+            self.insert(&overlay.folder().join(path), &target, true)?;
+        }
+        let runtime = root.join(overlay.runtime_folder());
+        if let Some(taken) = self.0.keys().find(|target| target.starts_with(&runtime)) {
+            bail!("OVERLAYS mounts {}, where the overlay's runtime goes; remove that mount", taken.display());
+        }
+        self.insert(&overlay.folder().join(overlay.runtime_folder()), &runtime, true)
+    }
+
+    /// It has the same path on the host and in the container, which is returned.
+    pub(super) fn add_trace_folder(&mut self, dir: &str) -> Result<String> {
+        let dir = normalized(&std::path::absolute(dir)?).context("PREFILL_TRACE_DIR cannot be used")?;
+        ensure!(
+            !self.0.contains_key(&dir),
+            "{} is already a read-only mount; choose another PREFILL_TRACE_DIR",
+            dir.display()
+        );
+        self.insert(&dir, &dir, false)?;
+        text(&dir)
+    }
+}

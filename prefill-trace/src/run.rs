@@ -1,0 +1,47 @@
+//! `prefill-trace run`. Everything that it says goes to stderr, since stdout is the command's.
+
+use std::path::PathBuf;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result};
+
+use crate::launch::{self, Launch};
+use crate::{envfile, render};
+
+/// Returns the command's exit status.
+pub(crate) fn run(options: &launch::Options, out: Option<PathBuf>) -> Result<u8> {
+    let mut launch = Launch::new(options)?;
+    if launch.config.is_on == Some(false) {
+        eprintln!("note: the env file has PREFILL_TRACE=0, so nothing is traced");
+        return Ok(launch::exit_code(launch.run(None, |_| {})?.status));
+    }
+    launch.instrument(options)?;
+
+    let told = out.or(launch.config.get(envfile::DIR).map(PathBuf::from));
+    let own = format!(
+        "prefill-traces/{}-{}",
+        SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs(),
+        std::process::id()
+    );
+    let dir = told.unwrap_or(own.into());
+    let missing: Vec<_> = dir.ancestors().take_while(|folder| !folder.exists()).collect();
+    let writable = std::fs::create_dir_all(&dir).and_then(|()| tempfile::tempfile_in(&dir));
+    writable
+        .with_context(|| format!("cannot write to {}; choose another folder with --out", dir.display()))?;
+
+    let earlier = launch::trace_files(&dir);
+    let finished = launch.run(Some(&std::path::absolute(&dir)?), |_| {});
+    let mut files = launch::trace_files(&dir);
+    files.retain(|file| !earlier.contains(file));
+    // Only a folder that is still empty can be removed.
+    missing.iter().for_each(|folder| _ = std::fs::remove_dir(folder));
+    let status = finished?.status;
+    match launch.read_trace(&files) {
+        Ok(trace) => {
+            let folder = shlex::try_quote(&dir.to_string_lossy())?.into_owned();
+            eprintln!("\n{}\nMore: prefill-trace report {folder}", render::short_report(&trace.report()));
+        }
+        Err(error) => eprintln!("prefill-trace: {error:#}"),
+    }
+    Ok(launch::exit_code(status))
+}

@@ -1,0 +1,135 @@
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::{Ran, run_with};
+
+fn env(files: &[(&str, &str)], format: &str, variables: &[(&str, &str)]) -> Ran {
+    let folder = TempDir::new().unwrap();
+    for (name, text) in files {
+        std::fs::create_dir_all(folder.path().join(name).parent().unwrap()).unwrap();
+        std::fs::write(folder.path().join(name), text).unwrap();
+    }
+    let home = folder.path().join("home");
+    let variables = [&[("HOME", home.to_str().unwrap())], variables].concat();
+    run_with(folder.path(), &format!("env {} --format {format}", files[0].0), &variables)
+}
+
+#[test]
+fn it_reads_what_people_write() {
+    let text = "\u{feff}# comment\r\n\r\nsource ../base.env\r\n. ~/own.env\r\n  export A = one two # comment\r\nB='$A \"x\" `y`'\r\n\
+        C=\"$A\\$ ${BASE}s \\n\"#1\nD=${NONE:-${EMPTY:-\"a b\"}}\nE=${A:?unused}${A:-$NONE}\nF=$OUTER\nJSON={\"a b\": \"$x #\"} # c\n\
+        MIXED={\"n\":$BASE}\nLINES=\"1\n2\"\nBASE=2\nEMPTY= # none\nPRICE=5$\nsource=s\nexport OUTER";
+    let files = [("in/main.env", text), ("base.env", "BASE=1\nEMPTY="), ("home/own.env", "OWN=yes")];
+    let expected = json!({"A": "one two", "B": "$A \"x\" `y`", "BASE": "2", "C": "one two$ 1s \\n#1", "D": "a b",
+        "E": "one twoone two", "EMPTY": "", "F": "outer", "JSON": "{\"a b\": \"$x #\"}", "LINES": "1\n2", "MIXED": "{\"n\":1}",
+        "OUTER": "outer", "OWN": "yes", "PRICE": "5$", "source": "s"});
+    assert_eq!(env(&files, "json", &[("OUTER", "outer")]).json()["env"], expected);
+}
+
+#[test]
+fn a_mistake_is_an_error_with_its_file_and_line() {
+    for (line, message) in [
+        ("A=$(touch x)", "command substitution"),
+        ("A=\"`touch x`\"", "command substitution"),
+        ("A=${OK:-$(touch x)}", "command substitution"),
+        ("touch x", "commands are never run"),
+        ("A=$NONE", "NONE is not defined"),
+        ("A=${NONE:?give the model}", "NONE is not set: give the model"),
+        ("A=${OK%x}", "${A:-default}"),
+        ("A='open", "never closed"),
+        ("source main.env", "includes itself"),
+        ("source absent.env", "cannot read absent.env"),
+        ("A=$PREFILL_TRACE_KEY", "must not be copied"),
+    ] {
+        let ran =
+            env(&[("main.env", "\nsource b.env"), ("b.env", &format!("OK=\"1\n\"\n{line}"))], "json", &[]);
+        let names_it = ran.stderr.contains("main.env line 2: b.env line 3") && ran.stderr.contains(message);
+        assert!(ran.code == 2 && ran.stdout.is_empty() && names_it, "{line}: {}", ran.stderr);
+    }
+}
+
+#[test]
+fn switched_off_each_shipped_config_is_exactly_its_base() {
+    let configs = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("configs").join("launch");
+    for name in ["vllm", "sglang", "demo"] {
+        for format in ["shell", "docker", "compose", "kubernetes", "json"] {
+            let off = [("PREFILL_TRACE", "0"), ("PREFILL_TRACE_KEY", "secret")];
+            let [base, traced] = ["", "-trace"]
+                .map(|kind| run_with(&configs, &format!("env {name}{kind}.env --format {format}"), &off));
+            assert!(
+                base.code == 0 && traced.stdout == base.stdout && !base.stdout.contains("PREFILL"),
+                "{}",
+                traced.stderr
+            );
+        }
+    }
+}
+
+const AWKWARD: &str = "a b \"c\" 'd' $HOME $(e) ,f\\\ng";
+
+/// With an awkward value, an awkward trace folder and a key.
+fn awkward(format: &str) -> (Ran, String) {
+    let folder = TempDir::new().unwrap();
+    let dir = format!("{}/a b,\"$c\"", folder.path().display());
+    let file = "PREFILL_TRACE=on\nPREFILL_TRACE_KEY=secret\nPREFILL_TRACE_DIR=$DIR\nA=$AWKWARD\nOVERLAYS=/x=/t/ /y=/t";
+    let ran = env(&[("a.env", file)], format, &[("AWKWARD", AWKWARD), ("DIR", &dir)]);
+    assert!(
+        ran.code == 0
+            && !format!("{}{}", ran.stdout, ran.stderr).contains("=secret")
+            && !ran.stdout.contains("\"secret\"")
+    );
+    (ran, dir)
+}
+
+fn words_printed_by(script: &str) -> Vec<String> {
+    let output =
+        Command::new("sh").args(["-c", script]).env("PREFILL_TRACE_KEY", "from the shell").output().unwrap();
+    String::from_utf8(output.stdout).unwrap().split_terminator('\0').map(String::from).collect()
+}
+
+#[test]
+fn text_stays_text_and_the_key_goes_by_name_in_every_dialect() {
+    let shell = awkward("shell").0.stdout;
+    let printed =
+        words_printed_by(&format!("{shell}printf '%s\\0' \"$A\" \"$OVERLAYS\" \"$PREFILL_TRACE_KEY\""));
+    assert_eq!(printed, [AWKWARD, "/y=/t", "from the shell"]);
+
+    let (docker, dir) = awkward("docker");
+    let (words, in_csv) =
+        (words_printed_by(&format!("printf '%s\\0' {}", docker.stdout)), dir.replace('"', "\"\""));
+    let writable = format!("type=bind,\"source={in_csv}\",\"target={in_csv}\"");
+    for word in
+        [&format!("A={AWKWARD}"), "PREFILL_TRACE_KEY", "type=bind,source=/y,target=/t,readonly", &writable]
+    {
+        assert!(words.iter().any(|found| found == word), "{word} in {words:?}");
+    }
+
+    let (compose, dir) = awkward("compose");
+    let (service, doubled) =
+        (compose.json()["services"]["engine"].take(), |text: &str| Value::from(text.replace('$', "$$")));
+    assert_eq!(
+        (&service["environment"]["A"], service["environment"].get("PREFILL_TRACE_KEY")),
+        (&doubled(AWKWARD), Some(&Value::Null))
+    );
+    assert!(
+        service["volumes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|volume| volume["source"] == doubled(&dir) && volume["read_only"] == false)
+    );
+
+    let container = awkward("kubernetes").0.json()["spec"]["containers"][0].take();
+    assert_eq!(container["env"][0], json!({"name": "A", "value": doubled(AWKWARD)}));
+    assert_eq!(container["env"][3]["valueFrom"]["secretKeyRef"]["key"], "PREFILL_TRACE_KEY");
+    assert_eq!(
+        container["volumeMounts"][0],
+        json!({"name": "prefill-trace-0", "mountPath": "/t", "readOnly": true})
+    );
+
+    let plain = awkward("json").0.json();
+    assert_eq!([&plain["env"]["A"], &plain["env_by_name"]], [&json!(AWKWARD), &json!(["PREFILL_TRACE_KEY"])]);
+    assert!(env(&[("a.env", "OVERLAYS=/x=/a:b")], "kubernetes", &[]).stderr.contains("cannot mount at /a:b"));
+}
