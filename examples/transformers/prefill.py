@@ -6,7 +6,9 @@ Nothing here knows about tracing. Under torchrun the model is split over the ran
 import argparse
 import hashlib
 import os
+import sys
 import tempfile
+import time
 from collections.abc import Iterator
 
 import torch
@@ -70,12 +72,20 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--tokens", type=int, default=2048)
     parser.add_argument("--chunk", type=int, default=256)
+    parser.add_argument("--passes", type=int, choices=range(1, 10), default=1, help="the first one warms up")
     arguments = parser.parse_args()
     logging.disable_progress_bar()
 
-    logits = torch.cat(list(prefill(load_model(arguments.device), arguments.tokens, arguments.chunk)), dim=1)
+    model = load_model(arguments.device)
+    for _ in range(arguments.passes):
+        began = time.perf_counter()
+        logits = torch.cat(list(prefill(model, arguments.tokens, arguments.chunk)), dim=1)
+        if logits.is_cuda:
+            torch.cuda.synchronize()
+        took_ms = (time.perf_counter() - began) * 1000
     if os.environ.get("RANK", "0") == "0":
         print("logits", hashlib.sha256(logits.cpu().numpy().tobytes()).hexdigest())
+        print(f"the last prefill took {took_ms:.3f} ms", file=sys.stderr)
     if torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
 

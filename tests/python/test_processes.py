@@ -64,7 +64,7 @@ def test_rows_get_cuda_ms_only_after_their_events_complete(work, with_double):
         import glob
         from double import gpu
         stream = gpu("stream")
-        gpu(f"freeze {stream}"), gpu(f"work {stream} 20000000")
+        gpu(f"freeze {stream}")
         with pt.chunk(REQUEST, stream=stream), pt.span("kernel"):
             gpu(f"work {stream} 2500000")
         assert not pt.flush(0.1)

@@ -73,8 +73,10 @@ pub(crate) fn compare(options: &Options) -> Result<Comparison> {
             );
             eprint!("[{}/{}] {name}{kind} ... ", runs.len() + 1, 2 * pairs);
             let run = run_once(&launch, options, arm, pair).inspect_err(|_| eprintln!());
-            runs.push(run.with_context(|| format!("with tracing {name}"))?);
-            eprintln!("{:.3} s", runs[runs.len() - 1].seconds);
+            let run = run.with_context(|| format!("with tracing {name}"))?;
+            let figure = options.metric.as_ref().map(|_| format!(", figure {}", run.value));
+            eprintln!("{:.3} s{}", run.seconds, figure.unwrap_or_default());
+            runs.push(run);
         }
     }
     Comparison::new(runs, options, provenance::of(&launch, options))

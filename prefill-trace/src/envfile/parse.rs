@@ -42,7 +42,7 @@ impl Reader {
         );
         ensure!(self.open.len() < MOST_DEPTH, "includes are nested past the limit of {MOST_DEPTH}");
         self.open.push(identity);
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         let (mut rest, mut line) = (text.as_str(), 1);
         while !rest.is_empty() {
             let place = || format!("{} line {line}", file.display());

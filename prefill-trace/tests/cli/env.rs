@@ -21,7 +21,7 @@ fn it_reads_what_people_write() {
     let text = "\u{feff}# comment\r\n\r\nsource ../base.env\r\n. ~/own.env\r\n  export A = one two # comment\r\nB='$A \"x\" `y`'\r\n\
         C=\"$A\\$ ${BASE}s \\n\"#1\nD=${NONE:-${EMPTY:-\"a b\"}}\nE=${A:?unused}${A:-$NONE}\nF=$OUTER\nJSON={\"a b\": \"$x #\"} # c\n\
         MIXED={\"n\":$BASE}\nLINES=\"1\n2\"\nBASE=2\nEMPTY= # none\nPRICE=5$\nsource=s\nexport OUTER";
-    let files = [("in/main.env", text), ("base.env", "BASE=1\nEMPTY="), ("home/own.env", "OWN=yes")];
+    let files = [("in/main.env", text), ("base.env", "BASE=1\rEMPTY="), ("home/own.env", "OWN=yes")];
     let expected = json!({"A": "one two", "B": "$A \"x\" `y`", "BASE": "2", "C": "one two$ 1s \\n#1", "D": "a b",
         "E": "one twoone two", "EMPTY": "", "F": "outer", "JSON": "{\"a b\": \"$x #\"}", "LINES": "1\n2", "MIXED": "{\"n\":1}",
         "OUTER": "outer", "OWN": "yes", "PRICE": "5$", "source": "s"});

@@ -31,11 +31,7 @@ fn run(words: &[&str]) -> Outcome<i64> {
         ["destroy_stream", stream] => _ = gpu.streams.remove(&number(stream)?),
         ["work", stream, ns] => gpu.submit(number(stream)?, Operation::Work(number(ns)?))?,
         ["freeze", stream] => _ = gpu.stream(number(stream)?)?.held.get_or_insert_default(),
-        ["thaw", stream] => {
-            for operation in gpu.stream(number(stream)?)?.held.take().unwrap_or_default() {
-                gpu.submit(number(stream)?, operation)?;
-            }
-        }
+        ["thaw", stream] => gpu.thaw(number(stream)?)?,
         ["begin_capture", stream, mode] => gpu.begin_capture(number(stream)?, number(mode)?)?,
         ["unsafe_in_capture", call] => _ = gpu.also_unsafe_in_capture.insert(call.into()),
         ["advance", ns] => clock::advance(number(ns)?),
@@ -44,7 +40,6 @@ fn run(words: &[&str]) -> Outcome<i64> {
         [how @ ("fail" | "latch"), call, code, "after", successes] => {
             driver.failures.insert(call.into(), (number(successes)?, number(code)?, how == "latch"));
         }
-        ["latch", code] => driver.latched = Some(number(code)?),
         ["stall", call] => _ = driver.stalls.insert(call.into()),
         ["resume", call] => _ = driver.stalls.remove(call),
         ["forget_calls"] => THREAD.with(|thread| thread.calls.borrow_mut().clear()),
@@ -62,7 +57,6 @@ fn run(words: &[&str]) -> Outcome<i64> {
             return Ok(THREAD.with(|thread| thread.calls.borrow().get(call).copied().unwrap_or(0)));
         }
         ["all_calls"] => return Ok(driver.all_calls),
-        ["calls_after_latch"] => return Ok(driver.calls_after_latch),
         ["stalled_calls"] => return Ok(driver.stalled_calls),
         ["live_events"] => return Ok(gpu.events.len() as i64),
         _ => return Err(INVALID_VALUE),

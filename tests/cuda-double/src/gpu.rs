@@ -204,10 +204,19 @@ impl Gpu {
     }
 
     pub(crate) fn submit(&mut self, handle: usize, operation: Operation) -> Outcome {
+        self.submit_at(clock::now(), handle, operation)
+    }
+
+    /// What waited in a frozen stream runs back to back, however slow this loop is.
+    pub(crate) fn thaw(&mut self, handle: usize) -> Outcome {
+        let (now, held) = (clock::now(), self.stream(handle)?.held.take().unwrap_or_default());
+        held.into_iter().try_for_each(|operation| self.submit_at(now, handle, operation))
+    }
+
+    fn submit_at(&mut self, now: u64, handle: usize, operation: Operation) -> Outcome {
         let anchor_delay_ns = self.anchor_delay_ns;
         let stream = self.stream(handle)?;
-        let starts =
-            stream.busy_until.max(clock::now() + if stream.is_recorders { anchor_delay_ns } else { 0 });
+        let starts = stream.busy_until.max(now + if stream.is_recorders { anchor_delay_ns } else { 0 });
         let (event, number, state) = match (operation, &mut stream.capture, &mut stream.held) {
             (Operation::Work(ns), Some(capture), _) => {
                 capture.work_ns += ns;

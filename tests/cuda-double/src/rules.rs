@@ -38,7 +38,6 @@ pub(crate) struct Driver {
     pub(crate) gpu: Gpu,
     /// A code that every call returns from now on.
     pub(crate) latched: Option<u32>,
-    pub(crate) calls_after_latch: i64,
     /// For a call: how many more succeed, the code that the next returns, and whether it latches.
     pub(crate) failures: BTreeMap<String, (u64, u32, bool)>,
     pub(crate) stalls: BTreeSet<String>,
@@ -109,7 +108,6 @@ pub(crate) fn is_recorders_thread() -> bool {
 impl Driver {
     fn injected(&mut self, name: &str) -> Outcome {
         if let Some(code) = self.latched {
-            self.calls_after_latch += 1;
             return Err(code);
         }
         match self.failures.get_mut(name) {

@@ -43,6 +43,16 @@ fn a_cuda_engine_that_gives_no_stream() {
 }
 
 #[test]
+fn blaming_an_engine_that_gave_a_stream_before_its_thread_had_a_context() {
+    let finished = Process::with_gpu().run(|| {
+        let context = gpu!("context 0");
+        let _chunk = chunk!([Member::prefill("A", 0, 8)], stream = Stream::LEGACY);
+        gpu!("bind {context}");
+    });
+    finished.assert_warned_once("no CUDA context");
+}
+
+#[test]
 fn touching_the_driver_when_off_or_on_the_host_clock() {
     Process::for_each(
         &[("PREFILL_TRACE", "0"), ("PREFILL_TRACE_CLOCK", "host")],

@@ -53,7 +53,6 @@ fn assert_cuda_ms(row: &Value, expected: f64) {
 /// Queues `work` behind a frozen stream, so that no time passes on it between launches.
 fn back_to_back(stream: usize, work: impl FnOnce()) {
     gpu!("freeze {stream}");
-    gpu!("work {stream} 20000000");
     work();
     gpu!("thaw {stream}");
 }

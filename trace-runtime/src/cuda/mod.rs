@@ -71,6 +71,9 @@ fn start_with_driver(lane: &Arc<Lane>, stream: Option<&Stream>) -> Started {
             return Started::Without(Timing::Host);
         }
     };
+    if !lane.cuda.was_given_stream.load(Relaxed) {
+        lane.cuda.was_given_stream.store(true, Relaxed);
+    }
     let attempt = || record_start(lane, driver, stream);
     let started = match (attempt(), stream.context) {
         (Err(Code::INVALID_CONTEXT), Some(context)) => driver.in_context(context, attempt),
@@ -156,7 +159,11 @@ pub(crate) fn warn_if_streams_are_missing(lane: &Lane) {
     let is_due = || (lane.cuda.host_only_roots.fetch_add(1, Relaxed) + 1).is_power_of_two();
     let uses_cuda =
         || Driver::get().is_ok_and(|driver| driver.current_context().is_ok_and(|context| context != 0));
-    if lane.core.settings.clock != Clock::Host && is_due() && lane.cuda.is_unused() && uses_cuda() {
+    if lane.core.settings.clock != Clock::Host
+        && !lane.cuda.was_given_stream.load(Relaxed)
+        && is_due()
+        && uses_cuda()
+    {
         HOST_ONLY.warn(
             "this process uses CUDA but gave no stream, so its times are host-only and show launches, \
              not GPU work; give the chunk a `stream`, or set PREFILL_TRACE_CLOCK=host to accept this",

@@ -101,6 +101,7 @@ struct Known {
 pub(crate) struct Timers {
     /// Never held across a driver call, and never taken by a poller.
     known: Mutex<Known>,
+    pub(super) was_given_stream: AtomicBool,
     pub(super) host_only_roots: AtomicU64,
 }
 
@@ -167,10 +168,6 @@ impl Timers {
 
     fn all(&self) -> Vec<Arc<Timer>> {
         lock(&self.known).timers.clone()
-    }
-
-    pub(super) fn is_unused(&self) -> bool {
-        lock(&self.known).timers.is_empty()
     }
 
     /// Spans that have ended on the host, and whose events are not yet known to be complete.
