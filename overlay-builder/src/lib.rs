@@ -20,6 +20,7 @@ mod python;
 mod recipe;
 mod rust;
 mod scan;
+mod sites;
 mod sources;
 mod tree;
 mod verify;

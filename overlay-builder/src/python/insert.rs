@@ -10,9 +10,10 @@ use std::ops::Range;
 use super::PROBES;
 use crate::edit::{Insertion, Order, enclose};
 use crate::manifest::PENDING_HASH;
-use crate::matching::{Placement, Site, extent};
+use crate::matching::Placement;
 use crate::outline::{Block, Line, Outline};
 use crate::recipe::Kind;
+use crate::sites::{Site, extent};
 
 /// Added after a line's own indentation. Spaces keep any mix of tabs and spaces consistent.
 const INDENT: &str = "    ";

@@ -1,15 +1,16 @@
 //! The Cargo packages of a tree, and the changes that make them build with the carried runtime.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, TableLike};
 
+use super::inherit::adopt_workspace;
 use super::runtime::{CRATES, RUNTIME_FOLDER};
 use crate::sources::{Content, Sources, resolve_links};
 
-const MANIFEST: &str = "Cargo.toml";
+pub(super) const MANIFEST: &str = "Cargo.toml";
 const DEPENDENCY_KINDS: [&str; 3] = ["dependencies", "dev-dependencies", "build-dependencies"];
 
 /// The whole source; or, if that is only a folder of crates, those crates that hold these files.
@@ -164,7 +165,7 @@ fn in_style_of(original: &str, edited: &str) -> String {
     }
 }
 
-fn dependency_tables(manifest: &mut DocumentMut) -> Vec<&mut dyn TableLike> {
+pub(super) fn dependency_tables(manifest: &mut DocumentMut) -> Vec<&mut dyn TableLike> {
     fn collect<'a>(table: &'a mut dyn TableLike, key_above: &str, found: &mut Vec<&'a mut dyn TableLike>) {
         for (key, item) in table.iter_mut() {
             let Some(inner) = item.as_table_like_mut() else { continue };
@@ -207,57 +208,4 @@ fn add_runtime(manifest: &mut DocumentMut, runtime_folder: &str) -> Result<()> {
     let carried = InlineTable::from_iter([("path", format!("{runtime_folder}{}", CRATES[0]))]);
     dependencies.entry(CRATES[0]).or_insert(carried.into());
     Ok(())
-}
-
-/// Makes a member that was copied without its workspace the root of one, which holds what it inherits.
-fn adopt_workspace(manifest: &mut DocumentMut, on_disk: &Path) -> Result<()> {
-    let inherits = |item: &Item| item.get("workspace").and_then(Item::as_bool) == Some(true);
-    let inherited_from = |table: &dyn TableLike| {
-        table.iter().filter(|(_, item)| inherits(item)).map(|(key, _)| key.to_owned()).collect::<Vec<_>>()
-    };
-    let dependencies: Vec<_> =
-        dependency_tables(manifest).into_iter().flat_map(|table| inherited_from(table)).collect();
-    let keys = manifest.get("package").and_then(Item::as_table_like).map(inherited_from).unwrap_or_default();
-    let has_lints = manifest.get("lints").is_some_and(inherits);
-    if dependencies.is_empty() && keys.is_empty() && !has_lints {
-        return Ok(());
-    }
-    let stated = manifest["package"].as_table_like_mut().and_then(|package| package.remove("workspace"));
-    let (root_folder, root) = find_workspace(on_disk, stated.as_ref().and_then(Item::as_str))?;
-    let mut workspace = Table::new();
-    for (section, names) in [("package", keys), ("dependencies", dependencies)] {
-        for name in names {
-            let item = root.get(section).and_then(|section| section.get(&name));
-            let mut item =
-                item.with_context(|| format!("the workspace has no {section}.{name} to inherit"))?.clone();
-            if let Some(path) = item.as_table_like_mut().and_then(|keys| keys.get_mut("path")) {
-                *path = resolve_links(&root_folder.join(path.as_str().unwrap_or_default()))?
-                    .to_string_lossy()
-                    .as_ref()
-                    .into();
-            }
-            workspace[section].or_insert(Table::new().into())[&name] =
-                item.into_value().map_or(Item::None, Item::Value);
-        }
-    }
-    for key in ["resolver", "lints"] {
-        if let Some(Ok(value)) = root.get(key).cloned().map(Item::into_value) {
-            workspace[key] = value.into();
-        }
-    }
-    manifest["workspace"] = workspace.into();
-    Ok(())
-}
-
-/// The folder and `[workspace]` table of the workspace that a member belongs to.
-fn find_workspace(member: &Path, stated: Option<&str>) -> Result<(PathBuf, Item)> {
-    let start = stated.map_or(member.into(), |root| member.join(root));
-    let read = |folder: &Path| {
-        let mut manifest: DocumentMut = std::fs::read_to_string(folder.join(MANIFEST)).ok()?.parse().ok()?;
-        Some((folder.to_owned(), manifest.remove("workspace")?))
-    };
-    start
-        .ancestors()
-        .find_map(read)
-        .context("it inherits keys, but no workspace is above it; give --source the workspace's root")
 }

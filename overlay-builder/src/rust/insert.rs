@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 
 use super::PROBES;
 use crate::edit::{Insertion, Order, enclose};
-use crate::matching::{Placement, Site, extent};
+use crate::matching::Placement;
 use crate::recipe::Kind;
+use crate::sites::{Site, extent};
 
 const SLOT: &str = "__prefill_trace_chunk";
 

@@ -1,6 +1,7 @@
 //! Rust's side of the pipeline.
 
 mod cargo;
+mod inherit;
 mod insert;
 mod outline;
 mod parse;
