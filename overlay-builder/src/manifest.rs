@@ -78,14 +78,17 @@ impl Manifest {
         Ok(serde_json::from_slice(bytes)?)
     }
 
+    /// The path and the base's hash of each file that came from the source.
+    pub(crate) fn bases(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.files.iter().filter_map(|file| Some((file.path.as_str(), file.base_sha256.as_deref()?)))
+    }
+
     /// Covers the recipe, the base and the probes. `edited` has the hash of each instrumented file
     /// with `PENDING_HASH` in it.
     pub(crate) fn overlay_hash(&self, edited: &BTreeMap<&str, String>) -> String {
         let mut text = format!("{} {}\n", if self.on { "on" } else { "off" }, self.recipe_sha256);
-        for file in &self.files {
-            if let Some(base) = &file.base_sha256 {
-                text += &format!("{base} {} {}\n", edited.get(&*file.path).unwrap_or(base), file.path);
-            }
+        for (path, base) in self.bases() {
+            text += &format!("{base} {} {path}\n", edited.get(path).map_or(base, String::as_str));
         }
         for probe in &self.probes {
             text += &format!("{} {}:{}\n", probe.phase, probe.file, probe.line);

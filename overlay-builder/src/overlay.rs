@@ -47,7 +47,7 @@ impl Overlay {
 
     /// The path and the base's SHA-256 of each file that came from the source.
     pub fn bases(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.manifest.files.iter().filter_map(|file| Some((file.path.as_str(), file.base_sha256.as_deref()?)))
+        self.manifest.bases()
     }
 
     /// One hash over all of [`bases`](Self::bases).

@@ -14,9 +14,7 @@ impl Tree {
     pub fn check_pins(&self, pins: &Path) -> Result<()> {
         let pinned = read(pins).with_context(|| format!("cannot read the pins in {}", pins.display()))?;
         let mut problems = Vec::new();
-        for (path, base) in
-            self.manifest.files.iter().filter_map(|file| Some((&file.path, file.base_sha256.as_ref()?)))
-        {
+        for (path, base) in self.manifest.bases() {
             match pinned.get(path) {
                 Some(pin) if pin == base => {}
                 Some(pin) => problems.push(format!("  {path} is {base:.12}, and is pinned as {pin:.12}\n")),
@@ -39,6 +37,5 @@ fn read(pins: &Path) -> Result<BTreeMap<String, String>> {
     if !text.starts_with('{') {
         return parse_sums(text);
     }
-    let files = Manifest::parse(text.as_bytes())?.files.into_iter();
-    Ok(files.filter_map(|file| Some((file.path, file.base_sha256?))).collect())
+    Ok(Manifest::parse(text.as_bytes())?.bases().map(|(path, base)| (path.into(), base.into())).collect())
 }

@@ -121,8 +121,7 @@ fn prove(out: &Path, manifest: &Manifest, file: &FileRecord) -> Result<Option<St
 }
 
 fn base_problems(sources: &Sources, manifest: &Manifest) -> Result<Vec<String>> {
-    let bases: BTreeMap<_, _> =
-        manifest.files.iter().filter_map(|file| Some((&*file.path, file.base_sha256.as_ref()?))).collect();
+    let bases: BTreeMap<_, _> = manifest.bases().collect();
     let mut problems = Vec::new();
     for (path, hash) in &bases {
         match sources.read(path) {

@@ -4,17 +4,15 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use trace_report::Trace;
 
-use crate::render;
+use crate::{launch, render};
 
 pub(crate) fn run(out: Option<PathBuf>, tokens: Option<u32>) -> Result<String> {
     let run = format!("demo-{}", SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis());
     let dir = out.unwrap_or_else(|| ["prefill-traces", &run].iter().collect());
-    let writable = std::fs::create_dir_all(&dir).and_then(|()| tempfile::tempfile_in(&dir));
-    writable
-        .with_context(|| format!("cannot write to {}; choose another folder with --out", dir.display()))?;
+    launch::make_trace_folder(&dir)?;
 
     let mut engine = Command::new(std::env::current_exe()?);
     engine.arg("demo-engine").args(tokens.map(|tokens| format!("--tokens={tokens}"))).stdout(Stdio::null());

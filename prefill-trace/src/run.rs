@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::launch::{self, Launch};
 use crate::{envfile, render};
@@ -25,9 +25,7 @@ pub(crate) fn run(options: &launch::Options, out: Option<PathBuf>) -> Result<u8>
     );
     let dir = told.unwrap_or(own.into());
     let missing: Vec<_> = dir.ancestors().take_while(|folder| !folder.exists()).collect();
-    let writable = std::fs::create_dir_all(&dir).and_then(|()| tempfile::tempfile_in(&dir));
-    writable
-        .with_context(|| format!("cannot write to {}; choose another folder with --out", dir.display()))?;
+    launch::make_trace_folder(&dir)?;
 
     let earlier = launch::trace_files(&dir);
     let finished = launch.run(Some(&std::path::absolute(&dir)?), |_| {});

@@ -76,10 +76,25 @@ impl Launch {
         Ok(())
     }
 
-    /// A program with the env file's variables, and tracing off.
-    fn untraced(&self, words: &[OsString]) -> Command {
+    /// A program with the env file's variables.
+    fn configured(&self, words: &[OsString]) -> Command {
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).envs(&self.config.variables);
+        command
+    }
+
+    fn traced(&self, words: &[OsString], traces: &Path) -> Result<Command> {
+        let mut command = self.configured(words);
+        command.env(envfile::SWITCH, "1").env(envfile::DIR, traces);
+        if let Some(overlay) = self.overlay.as_ref().filter(|overlay| overlay.language() == Language::Python)
+        {
+            command.env("PYTHONPATH", self.config.python_path(overlay)?);
+        }
+        Ok(command)
+    }
+
+    fn untraced(&self, words: &[OsString]) -> Command {
+        let mut command = self.configured(words);
         let names = std::env::vars_os()
             .filter_map(|(name, _)| name.into_string().ok())
             .chain(self.config.variables.keys().cloned());
@@ -94,20 +109,10 @@ impl Launch {
     pub(crate) fn run(&self, traces: Option<&Path>, adjust: impl FnOnce(&mut Command)) -> Result<Output> {
         let patch = self.patch.as_ref().filter(|_| traces.is_some());
         let words = patch.map_or(&self.words, |patch| &patch.words);
-        let mut command = self.untraced(words);
-        if let Some(traces) = traces {
-            command = Command::new(&words[0]);
-            command
-                .args(&words[1..])
-                .envs(&self.config.variables)
-                .env(envfile::SWITCH, "1")
-                .env(envfile::DIR, traces);
-            if let Some(overlay) =
-                self.overlay.as_ref().filter(|overlay| overlay.language() == Language::Python)
-            {
-                command.env("PYTHONPATH", self.config.python_path(overlay)?);
-            }
-        }
+        let mut command = match traces {
+            Some(traces) => self.traced(words, traces)?,
+            None => self.untraced(words),
+        };
         adjust(&mut command);
         let _lock = patch.map(cargo::Patch::apply_lock).transpose()?;
         child::run(&mut command)
@@ -130,6 +135,12 @@ impl Launch {
             )
         })
     }
+}
+
+/// Creates the folder, and finds out before the engine starts whether it can be written to.
+pub(crate) fn make_trace_folder(dir: &Path) -> Result<()> {
+    let writable = std::fs::create_dir_all(dir).and_then(|()| tempfile::tempfile_in(dir).map(drop));
+    writable.with_context(|| format!("cannot write to {}; choose another folder with --out", dir.display()))
 }
 
 /// The trace files in a folder, which need not exist.
