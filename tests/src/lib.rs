@@ -2,10 +2,12 @@
 
 mod double;
 mod in_process;
+mod planted;
 mod process;
 mod rows;
 
 pub use double::{DoubleFolder, gpu};
 pub use in_process::{record, record_with, request};
-pub use process::{Finished, Process, eventually, trace_dir};
+pub use planted::Planted;
+pub use process::{Finished, Process, Running, eventually, hang, memory_kib, trace_dir};
 pub use rows::Trace;

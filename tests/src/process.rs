@@ -3,7 +3,7 @@
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
@@ -93,6 +93,65 @@ impl Process {
             check(case, process(case).env(CASE, index.to_string()).run(|| {}));
         }
     }
+}
+
+/// Engines that run beside the test. They are killed when this is dropped.
+pub struct Running {
+    pub ranks: Vec<Child>,
+    pub folder: TempDir,
+    _processes: Vec<Process>,
+}
+
+impl Running {
+    /// Starts `engine` on each rank of a job that has one trace folder. A test may call this once.
+    pub fn start(ranks: u32, process: impl Fn() -> Process, engine: impl FnOnce(u32)) -> Self {
+        if std::env::var_os(ROLE).is_some() {
+            engine(std::env::var("RANK").unwrap().parse().unwrap());
+            std::process::exit(0);
+        }
+        let folder = TempDir::new().unwrap();
+        let configure = |rank: u32| {
+            let placed = process().env("RANK", rank.to_string()).env("WORLD_SIZE", ranks.to_string());
+            placed
+                .env(ROLE, "engine")
+                .env("PREFILL_TRACE_DIR", folder.path())
+                .env("PREFILL_TRACE_FLIGHT_DIR", folder.path())
+        };
+        let mut processes: Vec<_> = (0..ranks).map(configure).collect();
+        let ranks = processes
+            .iter_mut()
+            .map(|process| process.command.stdout(Stdio::null()).spawn().unwrap())
+            .collect();
+        Self { ranks, folder, _processes: processes }
+    }
+
+    pub fn kill(&mut self, rank: usize) {
+        self.ranks[rank].kill().unwrap();
+        self.ranks[rank].wait().unwrap();
+    }
+
+    pub fn rings(&self) -> Vec<PathBuf> {
+        let files = self.folder.path().read_dir().unwrap().map(|entry| entry.unwrap().path());
+        files.filter(|file| file.extension().is_some_and(|extension| extension == "flight")).collect()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        (0..self.ranks.len()).for_each(|rank| self.kill(rank));
+    }
+}
+
+/// Inside an engine: stays where it is until it is killed.
+pub fn hang() -> ! {
+    std::thread::sleep(Duration::from_secs(300));
+    std::process::abort()
+}
+
+/// `VmRSS` or `VmHWM` of this process.
+pub fn memory_kib(figure: &str) -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    status.split_once(figure).unwrap().1.split_whitespace().nth(1).unwrap().parse().unwrap()
 }
 
 impl Finished {

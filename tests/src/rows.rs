@@ -15,6 +15,7 @@ impl Trace {
     pub fn read(dir: &Path) -> Self {
         let mut files: Vec<_> =
             dir.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path()).collect();
+        files.retain(|file| file.extension().is_some_and(|extension| extension == "jsonl"));
         files.sort();
         let text: String = files.iter().map(|file| std::fs::read_to_string(file).unwrap()).collect();
         let lines = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));

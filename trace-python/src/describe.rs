@@ -103,7 +103,9 @@ impl Details {
         phase: &str,
     ) -> PyResult<Option<Work>> {
         let Some(mut draft) = self.draft(py, nesting, phase)? else { return Ok(None) };
-        draft.stream(&self.stream(py, phase)?);
+        if draft.wants_stream() {
+            draft.stream(&self.stream(py, phase)?);
+        }
         draft.start().map(Some).map_err(|refusal| PyRuntimeError::new_err(refusal.to_string()))
     }
 

@@ -54,7 +54,7 @@ impl Scope {
         if work.is_none() && !is_execution {
             return Ok(());
         }
-        let nesting = work.as_ref().map(|work| work.nesting().clone()).or(place.nesting.take());
+        let nesting = work.as_ref().and_then(|work| work.nesting().cloned()).or(place.nesting.take());
         let generator = generator()?;
         *scope.borrow_mut() = Self { work, nesting, is_execution, is_open: true, ..Self::default() };
         place.push(scope, generator).inspect_err(|_| Self::close(scope, true))
@@ -72,7 +72,7 @@ impl Scope {
         if let Some(chunk) = begun {
             Self::close(chunk.bind(scope.py()), failed);
         }
-        if let Some(mut work) = work {
+        if let Some(work) = work {
             work.end(failed);
         }
         context::pop(scope);

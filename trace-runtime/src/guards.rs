@@ -3,11 +3,12 @@
 use std::marker::PhantomData;
 use std::thread::panicking;
 
-use crate::lane::BoundExceeded;
+use crate::admission::BoundExceeded;
+use crate::chunking::ChunkDraft;
 use crate::member::Member;
 use crate::nesting::Nesting;
 use crate::recorder::is_active;
-use crate::recording::{ChunkDraft, Draft, Work};
+use crate::recording::{Draft, Work};
 use crate::stack::{self, Token};
 
 /// What every guard is made of. It is `Send` so that instrumented futures stay `Send`; `Task`
@@ -85,7 +86,8 @@ impl Drop for Probe {
 pub fn try_open_span(phase: &str, describe: impl FnOnce(&mut Draft)) -> Result<Probe, BoundExceeded> {
     #[inline(never)]
     fn open(phase: &str, describe: impl FnOnce(&mut Draft)) -> Result<Probe, BoundExceeded> {
-        let Some(mut draft) = draft(phase) else { return Ok(Probe::inert()) };
+        let Some(draft) = draft() else { return Ok(Probe::inert()) };
+        let mut draft = draft.named(phase);
         describe(&mut draft);
         start(draft)
     }
@@ -93,8 +95,8 @@ pub fn try_open_span(phase: &str, describe: impl FnOnce(&mut Draft)) -> Result<P
 }
 
 // These two are not generic, so each call site adds little code.
-fn draft(phase: &str) -> Option<Draft> {
-    stack::with_innermost(|nesting| Draft::new(nesting, phase))
+fn draft() -> Option<Draft> {
+    stack::with_innermost(Draft::unnamed)
 }
 
 fn start(draft: Draft) -> Result<Probe, BoundExceeded> {
@@ -114,7 +116,8 @@ pub fn open_span(phase: &str, describe: impl FnOnce(&mut Draft)) -> Probe {
 /// Writes a note. `describe` runs only if it is recorded.
 #[inline]
 pub fn note(phase: &str, describe: impl FnOnce(&mut Draft)) {
-    if let Some(mut draft) = is_active().then(|| draft(phase)).flatten() {
+    if let Some(draft) = is_active().then(draft).flatten() {
+        let mut draft = draft.named(phase);
         describe(&mut draft);
         draft.note();
     }

@@ -1,57 +1,43 @@
 //! One rank's way from the engine to its file: the bounded queue, its counts and its threads.
 
-use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
-
-use crossbeam_queue::ArrayQueue;
+use std::{fmt, io};
 
 use crate::budget::Budget;
-use crate::message::{Loss, Message};
+use crate::flight::{Flight, Gauge};
+use crate::losses::Losses;
+use crate::message::Loss;
 use crate::placement::Placement;
+use crate::queue::Queue;
 use crate::recorder::Core;
-use crate::settings::Mode;
+use crate::roster::Roster;
 use crate::worker::{Deadline, Worker};
 use crate::{cuda, drain, os, registry};
 
-const WRITER_PATIENCE: Duration = Duration::from_secs(2);
-
-/// Strict mode refused a span, because unfinished spans fill the queue.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct BoundExceeded {
-    limit: usize,
-}
-
-impl fmt::Display for BoundExceeded {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "prefill-trace: bound exceeded: {} spans are still open or waiting for the GPU; raise \
-             PREFILL_TRACE_LIMIT, or set PREFILL_TRACE_MODE=serve to drop and count spans instead",
-            self.limit
-        )
-    }
-}
-
-impl std::error::Error for BoundExceeded {}
+/// The most chunks that may be open or waiting for the GPU.
+pub(crate) const MOST_CHUNKS: usize = 1024;
+/// The first chunk waits this long for the files, so that a crash in it is on record.
+const START_WAIT: Duration = Duration::from_millis(200);
 
 pub(crate) struct Lane {
     pub(crate) core: Arc<Core>,
     pub(crate) placement: Placement,
     generation: u32,
-    pub(crate) queue: ArrayQueue<Message>,
+    pub(crate) queue: Queue,
+    /// Its tickets are the spans' event numbers.
     pub(crate) span_room: Budget,
-    /// Room for chunk rows, `chunk.total` included, and notes. They do not count against the limit.
-    pub(crate) other_room: Budget,
+    pub(crate) chunk_room: Budget,
     pub(crate) steps: AtomicU64,
-    /// Spans started, which is also the next span's `event`.
-    pub(crate) started: AtomicU64,
-    /// Spans and notes that got no room, and that the writer has yet to report.
-    pub(crate) dropped_spans: AtomicU64,
-    pub(crate) dropped_notes: AtomicU64,
+    pub(crate) roster: Mutex<Roster>,
+    pub(crate) losses: Losses,
+    pub(crate) flight: OnceLock<Arc<Flight>>,
     /// Once set, every new span is counted as lost for this reason.
     fault: OnceLock<Loss>,
+    pub(crate) is_paused: AtomicBool,
+    /// Set while serve mode waits to retry a write.
+    pub(crate) is_retrying: AtomicBool,
     stopped: AtomicBool,
     write_failed: AtomicBool,
     pub(crate) writer: Worker,
@@ -59,31 +45,31 @@ pub(crate) struct Lane {
 }
 
 impl Lane {
-    pub(crate) fn open(core: Arc<Core>, placement: Placement) -> Arc<Self> {
+    pub(crate) fn open(core: Arc<Core>, placement: Placement) -> io::Result<Arc<Self>> {
         let limit = core.settings.limit;
-        let other_room = 1024 + limit / 4;
         let lane = Arc::new(Self {
             core,
             placement,
             generation: registry::generation(),
-            queue: ArrayQueue::new(limit + other_room),
+            queue: Queue::for_spans(limit)?,
             span_room: Budget::new(limit),
-            other_room: Budget::new(other_room),
+            chunk_room: Budget::new(MOST_CHUNKS),
             steps: AtomicU64::new(0),
-            started: AtomicU64::new(0),
-            dropped_spans: AtomicU64::new(0),
-            dropped_notes: AtomicU64::new(0),
+            roster: Mutex::default(),
+            losses: Losses::default(),
+            flight: OnceLock::new(),
             fault: OnceLock::new(),
+            is_paused: AtomicBool::new(false),
+            is_retrying: AtomicBool::new(false),
             stopped: AtomicBool::new(false),
             write_failed: AtomicBool::new(false),
             writer: Worker::default(),
             cuda: cuda::Timers::default(),
         });
-        let (drained, opened_ns) = (lane.clone(), os::monotonic_ns());
-        if let Err(error) = lane.writer.start("prefill-write", move || drain::run(&drained, opened_ns)) {
-            lane.fail_writing(format_args!("cannot start the writer thread: {error}"));
-        }
-        lane
+        let (drained, opened_ns, is_ready) = (lane.clone(), os::monotonic_ns(), lane.writer.request_pass());
+        lane.writer.start("prefill-write", move || drain::run(&drained, opened_ns))?;
+        Deadline::after(START_WAIT).wait_for(is_ready);
+        Ok(lane)
     }
 
     /// Whether this is the parent's lane, seen from a forked child.
@@ -105,7 +91,7 @@ impl Lane {
         if !self.write_failed.swap(true, SeqCst) {
             os::warn(format_args!("rank {} stopped recording: {cause}", self.placement.rank));
         }
-        self.stopped.store(true, SeqCst);
+        self.stop();
     }
 
     #[inline]
@@ -122,72 +108,23 @@ impl Lane {
         }
     }
 
-    /// Takes a span's place. `Ok(false)` means that the span must be dropped and counted.
-    #[inline]
-    pub(crate) fn admit_span(&self) -> Result<bool, BoundExceeded> {
-        if self.admit(&self.span_room, 1) {
-            Ok(true)
-        } else if self.may_wait() && !std::thread::panicking() {
-            // Refusing a span in a destructor would turn the engine's panic into an abort.
-            Err(BoundExceeded { limit: self.core.settings.limit })
+    /// Why something that got no room just now is lost.
+    pub(crate) fn cause_of_drops(&self) -> Loss {
+        self.fault().unwrap_or(if self.is_retrying.load(Relaxed) {
+            Loss::WriteError
         } else {
-            Ok(false)
+            Loss::QueueFull
+        })
+    }
+
+    pub(crate) fn set_gauge(&self, gauge: Gauge, value: u64) {
+        if let Some(flight) = self.flight.get() {
+            flight.set(gauge, value);
         }
     }
 
-    /// Takes places for `chunk.begin`, `chunk.total` and `chunk.end`.
-    pub(crate) fn admit_chunk(&self) -> bool {
-        // A chunk that is missing whole misleads less than one with holes.
-        let overloaded = self.core.settings.mode == Mode::Serve && self.span_room.is_nearly_full();
-        !overloaded && self.admit(&self.other_room, 3)
-    }
-
-    pub(crate) fn admit_note(&self) -> bool {
-        self.admit(&self.other_room, 1)
-    }
-
-    fn may_wait(&self) -> bool {
-        self.core.settings.mode == Mode::Strict && !self.is_stopped() && self.fault().is_none()
-    }
-
-    #[inline]
-    fn admit(&self, room: &Budget, count: u64) -> bool {
-        if self.fault().is_some() {
-            return false;
-        }
-        let Some(in_use) = room.take(count) else { return self.wait_for_room(room, count) };
-        let half = room.size() / 2;
-        if in_use > half && in_use - count <= half {
-            self.writer.wake();
-        }
-        true
-    }
-
-    /// Has everything complete written. False if that frees nothing, so the rest is unfinished.
-    #[cold]
-    fn wait_for_room(&self, room: &Budget, count: u64) -> bool {
-        while self.may_wait() {
-            let returned = room.returned();
-            self.cuda.collect_complete();
-            if !self.writer.await_pass(WRITER_PATIENCE) {
-                self.fail_writing(format_args!(
-                    "writing to {} has been stuck for two seconds; set PREFILL_TRACE_DIR to a local disk",
-                    self.core.settings.dir.display()
-                ));
-            } else if room.take(count).is_some() {
-                return true;
-            } else if room.returned() == returned {
-                break;
-            }
-        }
-        false
-    }
-
-    /// Hands over a message whose place was taken before.
-    #[inline]
-    pub(crate) fn send(&self, message: Message) {
-        let sent = self.queue.push(message).is_ok();
-        debug_assert!(sent, "the queue holds both budgets");
+    pub(crate) fn add_to_gauge(&self, gauge: Gauge, count: u64) -> u64 {
+        self.flight.get().map_or(0, |flight| flight.add(gauge, count))
     }
 
     /// Whether every span that had ended by `ended_ns` was written in time.
@@ -199,6 +136,7 @@ impl Lane {
     /// Lets the writer make its last pass.
     pub(crate) fn stop(&self) {
         self.stopped.store(true, SeqCst);
+        self.set_gauge(Gauge::Closed, 1);
         self.writer.wake();
     }
 }

@@ -19,31 +19,42 @@
 
 #![warn(missing_docs)]
 
+mod admission;
 mod budget;
+mod chunking;
 mod cuda;
 mod drain;
 mod fields;
+mod flight;
+mod frame;
 mod guards;
 mod lane;
+mod losses;
+mod mapping;
 mod member;
 mod message;
 mod names;
 mod nesting;
 mod os;
 mod outcome;
+mod packing;
 mod placement;
+mod queue;
 mod recorder;
 mod recording;
 mod registry;
+mod roster;
 mod settings;
 mod stack;
+mod step;
 mod task;
+mod ticker;
 mod worker;
 
+pub use admission::BoundExceeded;
 pub use cuda::{AsStream, Stream};
 pub use fields::{Field, TensorShape};
 pub use guards::{Chunk, ChunkHandle, Entered, Span, chunk, current_chunk};
-pub use lane::BoundExceeded;
 pub use member::Member;
 pub use placement::{set_group_rank, set_rank, set_world_size};
 pub use recorder::{Recorder, flush};
@@ -53,16 +64,18 @@ pub use trace_macros::{chunk, note, span, trace_execution, try_span};
 /// What macro expansions and this project's other crates need. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::drain::{FORMAT, declare_compiled_away, declare_overlay};
-    pub use crate::fields::{Fields, Value};
+    pub use crate::chunking::ChunkDraft;
+    pub use crate::drain::{FORMAT, PAUSE_FILE, declare_compiled_away, declare_overlay, hex, request_hash};
+    pub use crate::fields::Value;
+    pub use crate::flight::{FlightRecord, FlightSnapshot, Gauge, Place};
     pub use crate::guards::{Probe, note, open_chunk, open_span, try_open_span};
     pub use crate::names::{RowKind, is_reserved_field, is_reserved_phase};
     pub use crate::nesting::Nesting;
-    pub use crate::os::{monotonic_ns, warn};
+    pub use crate::os::{monotonic_ns, unix_offset_ns, warn};
     pub use crate::outcome::{AnyValue, Returns, SomeResult};
     pub use crate::placement::set_detected_rank;
     pub use crate::recorder::is_active;
-    pub use crate::recording::{ChunkDraft, Draft, Work};
+    pub use crate::recording::{Draft, Work};
     pub use crate::registry::close_all;
     pub use crate::settings::{parse_switch, switched_on};
     pub use crate::task::Task;

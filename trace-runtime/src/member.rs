@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::packing::{Packed, pack_text};
+
 /// One request of a chunk's batch. The id is hashed before it is written, and is never printed.
 #[derive(Clone)]
 pub struct Member {
@@ -9,6 +11,8 @@ pub struct Member {
     pub(crate) prefix_tokens: u64,
     pub(crate) new_tokens: u64,
     pub(crate) prefilling: bool,
+    /// How often this piece of the request has run before. The roster fills it in.
+    pub(crate) occurrence: u64,
 }
 
 impl Member {
@@ -29,7 +33,26 @@ impl Member {
     }
 
     fn new(id: Option<String>, prefix_tokens: usize, new_tokens: usize, prefilling: bool) -> Self {
-        Self { id, prefix_tokens: prefix_tokens as u64, new_tokens: new_tokens as u64, prefilling }
+        Self {
+            id,
+            prefix_tokens: prefix_tokens as u64,
+            new_tokens: new_tokens as u64,
+            prefilling,
+            occurrence: 0,
+        }
+    }
+
+    pub(crate) fn pack(&self, words: &mut Vec<u64>) {
+        words.extend([self.prefix_tokens, self.new_tokens, self.occurrence, self.prefilling.into()]);
+        if self.prefilling {
+            pack_text(words, self.id.as_deref().unwrap_or_default());
+        }
+    }
+
+    pub(crate) fn unpack(packed: &mut Packed<'_>) -> Self {
+        let [prefix_tokens, new_tokens, occurrence, prefilling] = packed.words();
+        let id = (prefilling == 1).then(|| packed.text().into());
+        Self { id, prefix_tokens, new_tokens, prefilling: prefilling == 1, occurrence }
     }
 }
 

@@ -1,18 +1,83 @@
-//! What the engine's threads and the pollers hand to the writer.
+//! What the engine's threads and the pollers hand to the writer, and how it lies in a queue. The
+//! first word of a record says which message it is.
 
-use std::sync::Arc;
-
-use crate::fields::Fields;
 use crate::member::Member;
+use crate::packing::{Packed, pack_option, pack_text, unpack_option};
 
-pub(crate) enum Message {
-    ChunkBegin { step: u64, start_ns: u64, members: Vec<Member>, fields: Fields },
-    ChunkEnd { step: u64, end_ns: u64, spans: u64, pending: u64, dropped: u64 },
-    Note { step: Option<u64>, parent: Option<u64>, fields: Fields },
-    Span(SpanRecord, Timing),
+const SPAN: u64 = 0;
+const CUDA_SPAN: u64 = 1;
+const CAPTURED_SPAN: u64 = 2;
+const LOST_SPAN: u64 = 3;
+const NOTE: u64 = 4;
+const CHUNK_BEGIN: u64 = 5;
+const CHUNK_END: u64 = 6;
+
+pub(crate) enum Message<'a> {
+    ChunkBegin { step: u64, start_ns: u64, members: Vec<Member>, fields: Packed<'a> },
+    ChunkEnd(ChunkEnd),
+    Note { step: Option<u64>, parent: Option<u64>, phase: &'a str, fields: Packed<'a> },
+    Span { record: SpanRecord, timing: Timing<'a>, phase: &'a str, fields: Packed<'a> },
 }
 
-/// Everything about a span that the host knows when it ends.
+impl<'a> Message<'a> {
+    #[inline]
+    pub(crate) fn unpack(words: &'a [u64]) -> Self {
+        let mut packed = Packed(words);
+        let [kind] = packed.words();
+        let timing = match kind {
+            SPAN => Timing::Host,
+            CUDA_SPAN => Timing::Cuda(CudaTime::unpack(&mut packed)),
+            CAPTURED_SPAN => Timing::Captured,
+            LOST_SPAN => Timing::Lost(Loss::ALL[packed.words::<1>()[0] as usize]),
+            NOTE => {
+                let [step, parent] = packed.words().map(unpack_option);
+                return Self::Note { step, parent, phase: packed.text(), fields: packed };
+            }
+            CHUNK_BEGIN => {
+                let [step, start_ns, count] = packed.words();
+                let members = (0..count).map(|_| Member::unpack(&mut packed)).collect();
+                return Self::ChunkBegin { step, start_ns, members, fields: packed };
+            }
+            _ => {
+                let [step, end_ns, spans, pending, dropped] = packed.words();
+                return Self::ChunkEnd(ChunkEnd { step, end_ns, spans, pending, dropped });
+            }
+        };
+        Self::Span {
+            record: SpanRecord::unpack(packed.words()),
+            timing,
+            phase: packed.text(),
+            fields: packed,
+        }
+    }
+}
+
+/// The phase and fields follow.
+pub(crate) fn note_head(step: Option<u64>, parent: Option<u64>) -> [u64; 3] {
+    [NOTE, pack_option(step), pack_option(parent)]
+}
+
+/// The members and fields follow.
+pub(crate) fn chunk_begin_head(step: u64, start_ns: u64, members: usize) -> [u64; 4] {
+    [CHUNK_BEGIN, step, start_ns, members as u64]
+}
+
+pub(crate) struct ChunkEnd {
+    pub(crate) step: u64,
+    pub(crate) end_ns: u64,
+    pub(crate) spans: u64,
+    pub(crate) pending: u64,
+    pub(crate) dropped: u64,
+}
+
+impl ChunkEnd {
+    pub(crate) fn pack(&self) -> [u64; 6] {
+        [CHUNK_END, self.step, self.end_ns, self.spans, self.pending, self.dropped]
+    }
+}
+
+/// Everything about a span that the host knows when it ends, but for its phase and fields.
+#[derive(Clone, Copy, Default)]
 pub(crate) struct SpanRecord {
     pub(crate) step: Option<u64>,
     pub(crate) event: u64,
@@ -22,56 +87,103 @@ pub(crate) struct SpanRecord {
     pub(crate) end_ns: u64,
     pub(crate) failed: bool,
     pub(crate) is_chunk_total: bool,
-    pub(crate) fields: Fields,
 }
 
-pub(crate) enum Timing {
+impl SpanRecord {
+    #[inline]
+    pub(crate) fn pack(&self) -> [u64; 6] {
+        let flags =
+            u64::from(self.thread) << 2 | u64::from(self.failed) << 1 | u64::from(self.is_chunk_total);
+        [pack_option(self.step), self.event, pack_option(self.parent), self.start_ns, self.end_ns, flags]
+    }
+
+    #[inline]
+    pub(crate) fn unpack([step, event, parent, start_ns, end_ns, flags]: [u64; 6]) -> Self {
+        let (step, parent) = (unpack_option(step), unpack_option(parent));
+        let (thread, failed, is_chunk_total) = ((flags >> 2) as u32, flags & 2 != 0, flags & 1 != 0);
+        Self { step, event, parent, thread, start_ns, end_ns, failed, is_chunk_total }
+    }
+
+    /// The start of its message if it is timed by the host. The phase and fields follow.
+    #[inline]
+    pub(crate) fn host_head(&self) -> [u64; 7] {
+        let [a, b, c, d, e, f] = self.pack();
+        [SPAN, a, b, c, d, e, f]
+    }
+
+    /// The same for any timing.
+    pub(crate) fn pack_with(&self, timing: &Timing<'_>, words: &mut Vec<u64>) {
+        match timing {
+            Timing::Host => words.push(SPAN),
+            Timing::Captured => words.push(CAPTURED_SPAN),
+            Timing::Lost(loss) => words.extend([LOST_SPAN, *loss as u64]),
+            Timing::Cuda(time) => time.pack(words),
+        }
+        words.extend(self.pack());
+    }
+}
+
+pub(crate) enum Timing<'a> {
     Host,
-    Cuda(CudaTime),
+    Cuda(CudaTime<'a>),
     /// The stream was being captured into a graph, so no work ran that could be timed.
     Captured,
     Lost(Loss),
 }
 
-pub(crate) struct CudaTime {
+pub(crate) struct CudaTime<'a> {
     pub(crate) ms: f32,
     pub(crate) start_ns: u64,
     /// How far `start_ns` can be from the truth.
     pub(crate) error_ns: u64,
     pub(crate) stream: u64,
-    pub(crate) device: Arc<Device>,
+    pub(crate) device: i32,
+    pub(crate) device_name: &'a str,
 }
 
-pub(crate) struct Device {
-    pub(crate) ordinal: i32,
-    pub(crate) name: String,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Loss {
-    QueueFull,
-    Unfinished,
-    /// One driver call failed, and recording goes on.
-    DriverError,
-    /// The span ended on another thread, where the per-thread stream is another stream.
-    ThreadChanged,
-    DeviceFault,
-    ContextDestroyed,
-    DriverShutdown,
-    NoDriver,
-}
-
-impl Loss {
-    pub(crate) fn reason(self) -> &'static str {
-        match self {
-            Self::QueueFull => "queue_full",
-            Self::Unfinished => "unfinished",
-            Self::DriverError => "driver_error",
-            Self::ThreadChanged => "thread_changed",
-            Self::DeviceFault => "device_fault",
-            Self::ContextDestroyed => "context_destroyed",
-            Self::DriverShutdown => "driver_shutdown",
-            Self::NoDriver => "no_driver",
-        }
+impl<'a> CudaTime<'a> {
+    fn pack(&self, words: &mut Vec<u64>) {
+        let Self { ms, start_ns, error_ns, stream, device, device_name } = *self;
+        words.extend([CUDA_SPAN, ms.to_bits().into(), start_ns, error_ns, stream, device as u64]);
+        pack_text(words, device_name);
     }
+
+    fn unpack(packed: &mut Packed<'a>) -> Self {
+        let [ms, start_ns, error_ns, stream, device] = packed.words();
+        let (ms, device) = (f32::from_bits(ms as u32), device as i32);
+        Self { ms, start_ns, error_ns, stream, device, device_name: packed.text() }
+    }
+}
+
+macro_rules! losses {
+    ($($(#[$doc:meta])* $name:ident = $reason:literal,)*) => {
+        #[derive(Clone, Copy, PartialEq, Eq)]
+        pub(crate) enum Loss {
+            $($(#[$doc])* $name,)*
+        }
+
+        impl Loss {
+            pub(crate) const ALL: &[Self] = &[$(Self::$name,)*];
+
+            pub(crate) fn reason(self) -> &'static str {
+                [$($reason,)*][self as usize]
+            }
+        }
+    };
+}
+
+losses! {
+    QueueFull = "queue_full",
+    WriteError = "write_error",
+    /// A row's fields or members are more than a queue can take.
+    TooLarge = "too_large",
+    Unfinished = "unfinished",
+    /// One driver call failed, and recording goes on.
+    DriverError = "driver_error",
+    /// The span ended on another thread, where the per-thread stream is another stream.
+    ThreadChanged = "thread_changed",
+    DeviceFault = "device_fault",
+    ContextDestroyed = "context_destroyed",
+    DriverShutdown = "driver_shutdown",
+    NoDriver = "no_driver",
 }

@@ -2,51 +2,21 @@
 //! this on a stack per thread and Python in a context variable, so it is a plain value.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::cuda::Stream;
 use crate::fields::Value;
-use crate::lane::Lane;
+use crate::flight::SlotIndex;
 use crate::recorder::{self, Core, Seen};
 use crate::registry;
 use crate::settings::Scope;
+use crate::step::Step;
 
-/// What the spans of one chunk share. Spans outside any chunk share one with no number.
-pub(crate) struct Step {
-    pub(crate) lane: Arc<Lane>,
-    pub(crate) number: Option<u64>,
-    /// False if the whole chunk is being dropped.
-    pub(crate) admitted: bool,
-    pub(crate) spans: AtomicU64,
-    pub(crate) dropped: AtomicU64,
-    pub(crate) closed: AtomicBool,
-}
-
-impl Step {
-    pub(crate) fn new(lane: Arc<Lane>, number: Option<u64>, admitted: bool) -> Arc<Self> {
-        let (spans, dropped, closed) = Default::default();
-        Arc::new(Self { lane, number, admitted, spans, dropped, closed })
-    }
-
-    pub(crate) fn outside(lane: Arc<Lane>) -> Arc<Self> {
-        Self::new(lane, None, true)
-    }
-
-    #[inline]
-    fn is_over(&self) -> bool {
-        self.closed.load(Relaxed) || self.lane.is_inherited()
-    }
-
-    /// Counts a span that got no room, against its chunk if that chunk has rows.
-    pub(crate) fn count_dropped(&self) {
-        let has_rows = self.admitted && self.number.is_some();
-        let count = if has_rows { &self.dropped } else { &self.lane.dropped_spans };
-        count.fetch_add(1, Relaxed);
-    }
-}
-
-#[derive(Clone)]
+#[derive(Clone, Default)]
 enum Site {
+    /// In no chunk, on the global recorder.
+    #[default]
+    Global,
     /// In no chunk, or in one that is not timed.
     Outside(Arc<Core>),
     In(Arc<Step>),
@@ -59,6 +29,7 @@ pub(crate) enum Layer {
 }
 
 impl Layer {
+    #[inline]
     pub(crate) fn from_value(value: Value<'_>) -> Option<Self> {
         match value {
             Value::Signed(number) => Some(Self::Number(number)),
@@ -68,6 +39,7 @@ impl Layer {
         }
     }
 
+    #[inline]
     pub(crate) fn value(&self) -> Value<'_> {
         match self {
             Self::Number(number) => Value::Signed(*number),
@@ -79,15 +51,16 @@ impl Layer {
 #[derive(Clone, Default)]
 pub(crate) struct Inherited {
     pub(crate) parent: Option<u64>,
+    pub(crate) parent_slot: Option<SlotIndex>,
     pub(crate) layer: Option<Layer>,
     pub(crate) stream: Option<Stream>,
 }
 
 /// The place that a span or chunk makes for the spans inside it.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Nesting {
     site: Site,
-    inherited: Inherited,
+    pub(crate) inherited: Inherited,
 }
 
 impl Nesting {
@@ -95,7 +68,6 @@ impl Nesting {
         Self { site: Site::Outside(core), inherited: Inherited::default() }
     }
 
-    #[inline]
     pub(crate) fn inside(step: Arc<Step>, inherited: Inherited) -> Self {
         Self { site: Site::In(step), inherited }
     }
@@ -107,32 +79,48 @@ impl Nesting {
         nesting
     }
 
+    #[inline]
+    pub(crate) fn parts(&mut self) -> Option<(&Step, &mut Inherited)> {
+        match &self.site {
+            Site::In(step) => Some((step, &mut self.inherited)),
+            _ => None,
+        }
+    }
+
     /// The recorder that work at this place goes to.
     #[inline]
     pub(crate) fn core(nesting: Option<&Self>) -> Option<&Arc<Core>> {
         match nesting.map(|nesting| &nesting.site) {
             Some(Site::Outside(core)) => Some(core),
             Some(Site::In(step)) => Some(&step.lane.core),
-            None => recorder::global(),
+            Some(Site::Global) | None => recorder::global(),
         }
     }
 
-    /// The step that a span at this place belongs to, or `None` if it is not to be recorded.
+    /// Becomes the place of a span inside `outer`. False if such a span is not to be recorded.
+    /// A step that it already holds is kept, which spares the reference count.
     #[inline]
-    pub(crate) fn resolve(nesting: Option<&Self>) -> Option<(Arc<Step>, Inherited)> {
-        let (step, inherited) = match nesting {
+    pub(crate) fn enter(&mut self, outer: Option<&Self>) -> bool {
+        match outer {
             Some(Self { site: Site::In(step), inherited }) if !step.is_over() => {
-                (step.clone(), inherited.clone())
-            }
-            _ => {
-                let core = Self::core(nesting)?;
-                if core.settings.scope == Scope::Prefill {
-                    core.saw(Seen::IgnoredSpan);
-                    return None;
+                if !matches!(&self.site, Site::In(held) if Arc::ptr_eq(held, step)) {
+                    self.site = Site::In(step.clone());
                 }
-                (registry::lane_of(core)?, Inherited::default())
+                self.inherited.clone_from(inherited);
+                !step.lane.is_stopped()
             }
-        };
-        (!step.lane.is_stopped()).then_some((step, inherited))
+            _ => Self::outside_any_chunk(outer)
+                .map(|step| *self = Self::inside(step, Inherited::default()))
+                .is_some(),
+        }
+    }
+
+    fn outside_any_chunk(outer: Option<&Self>) -> Option<Arc<Step>> {
+        let core = Self::core(outer)?;
+        if core.settings.scope == Scope::Prefill {
+            core.saw(Seen::IgnoredSpan);
+            return None;
+        }
+        registry::lane_of(core).filter(|step| !step.lane.is_stopped() && !step.lane.is_paused.load(Relaxed))
     }
 }

@@ -13,6 +13,12 @@ pub fn monotonic_ns() -> u64 {
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }
 
+/// What to add to the monotonic clock, wrapping, to get Unix nanoseconds.
+pub fn unix_offset_ns() -> u64 {
+    let unix = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+    (unix.as_nanos() as u64).wrapping_sub(monotonic_ns())
+}
+
 /// Prints one line on stderr. Unlike `eprintln!` it cannot panic, and takes no lock that a fork
 /// could have left held.
 pub fn warn(message: impl std::fmt::Display) {

@@ -158,7 +158,7 @@ pub(crate) fn global() -> Option<&'static Arc<Core>> {
     let recorder = GLOBAL.get_or_init(|| {
         let settings = from_env().inspect_err(|error| os::warn(format_args!("not recording: {error}")));
         let settings = settings.ok()??;
-        settings::warn_of_unsupported();
+        settings.warn_of_idle_cap();
         Some(Recorder::start(settings))
     });
     recorder.as_ref().map(|recorder| &recorder.core)

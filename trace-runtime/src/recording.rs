@@ -1,231 +1,174 @@
-//! The life of a span, a note and a chunk on the engine's thread: drafted, started, ended.
+//! The life of a span and a note on the engine's thread: drafted, started, ended.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-
-use crate::cuda::{self, AsStream, Stream};
-use crate::fields::{Field, Fields, Value};
-use crate::lane::BoundExceeded;
-use crate::member::Member;
-use crate::message::{Message, SpanRecord, Timing};
-use crate::nesting::{Inherited, Layer, Nesting, Step};
+use crate::admission::BoundExceeded;
+use crate::cuda::{self, AsStream};
+use crate::fields::{Field, Value};
+use crate::flight::{Entry, What};
+use crate::frame::Frame;
+use crate::message::{self, SpanRecord, Timing};
+use crate::nesting::{Layer, Nesting};
 use crate::os::{monotonic_ns, thread_number};
-use crate::recorder::{Core, Seen};
-use crate::registry;
-use crate::settings::Scope;
+use crate::packing::{Packed, pack_field, pack_text};
+use crate::queue::Room;
+use crate::settings::Clock;
+use crate::step::Fate;
+use crate::ticker;
 
 /// A span or note that will be recorded, while its fields are being evaluated.
-pub struct Draft {
-    step: Arc<Step>,
-    inherited: Inherited,
-    has_own_layer: bool,
-    fields: Fields,
-}
+pub struct Draft(pub(crate) Box<Frame>);
 
 impl Draft {
     /// `None` if nothing is recorded at this place.
     #[inline]
     pub fn new(nesting: Option<&Nesting>, phase: &str) -> Option<Self> {
-        let (step, inherited) = Nesting::resolve(nesting)?;
-        Some(Self { step, inherited, has_own_layer: false, fields: Fields::new(phase) })
+        Self::unnamed(nesting).map(|draft| draft.named(phase))
+    }
+
+    #[inline]
+    pub(crate) fn unnamed(nesting: Option<&Nesting>) -> Option<Self> {
+        let mut frame = Frame::take();
+        if frame.nesting.enter(nesting) {
+            return Some(Self(frame));
+        }
+        frame.recycle();
+        None
+    }
+
+    #[inline(always)]
+    pub(crate) fn named(mut self, phase: &str) -> Self {
+        pack_text(&mut self.0.body, phase);
+        self
     }
 
     /// Adds a field. The caller has checked that its name is not reserved.
-    #[inline]
+    #[inline(always)]
     pub fn field(&mut self, name: &str, field: &(impl Field + ?Sized)) {
         let value = field.value();
         if name == "layer" {
             if matches!(value, Value::Null) {
                 return;
             }
-            self.has_own_layer = true;
-            self.inherited.layer = Layer::from_value(value);
+            self.0.has_own_layer = true;
+            self.0.nesting.inherited.layer = Layer::from_value(value);
         }
-        self.fields.push(name, value);
+        pack_field(&mut self.0.body, name, value);
     }
 
     /// Names the stream. `None` keeps the parent's.
     #[inline]
     pub fn stream(&mut self, stream: &(impl AsStream + ?Sized)) {
         if let Some(stream) = stream.as_stream() {
-            self.inherited.stream = Some(stream);
+            self.0.nesting.inherited.stream = Some(stream);
         }
+    }
+
+    /// Whether a stream would be used.
+    pub fn wants_stream(&mut self) -> bool {
+        let parts = self.0.nesting.parts();
+        parts.is_some_and(|(step, _)| {
+            step.fate == Fate::Recorded && step.lane.core.settings.clock != Clock::Host
+        })
     }
 
     #[inline]
     fn inherit_layer(&mut self) {
-        if let (false, Some(layer)) = (self.has_own_layer, &self.inherited.layer) {
-            self.fields.push("layer", layer.value());
+        if let (false, Some(layer)) = (self.0.has_own_layer, &self.0.nesting.inherited.layer) {
+            pack_field(&mut self.0.body, "layer", layer.value());
         }
     }
 
     /// Writes it as a row with no time.
     pub fn note(mut self) {
         self.inherit_layer();
-        let Self { step, inherited, fields, .. } = self;
-        if step.admitted && step.lane.admit_note() {
-            step.lane.send(Message::Note { step: step.number, parent: inherited.parent, fields });
-        } else {
-            step.lane.dropped_notes.fetch_add(1, Relaxed);
+        if let Some((step, inherited)) = self.0.nesting.parts() {
+            let sent = match step.lane.fault().map_or(step.fate, Fate::Lost) {
+                _ if step.fate == Fate::Unsampled => Ok(()),
+                Fate::Lost(loss) => Err(loss),
+                _ => step.lane.send(
+                    message::note_head(step.number, inherited.parent),
+                    &self.0.body,
+                    Room::Ordinary,
+                ),
+            };
+            sent.unwrap_or_else(|loss| step.lane.losses.add_note(loss));
         }
+        self.0.recycle();
     }
 
     /// Starts it as a span.
     #[inline]
     pub fn start(mut self) -> Result<Work, BoundExceeded> {
         self.inherit_layer();
-        let admitted = self.step.admitted && self.step.lane.admit_span()?;
-        Ok(self.start_admitted(admitted, false))
+        let event = match self.0.nesting.parts() {
+            Some((step, _)) if step.fate == Fate::Recorded => step.lane.admit_span()?,
+            _ => None,
+        };
+        Ok(self.start_as(event, None))
     }
 
-    #[inline]
-    fn start_admitted(self, admitted: bool, is_chunk_total: bool) -> Work {
-        let Self { step, mut inherited, fields, .. } = self;
-        let event = step.lane.started.fetch_add(1, Relaxed);
-        step.spans.fetch_add(1, Relaxed);
-        if !admitted {
-            step.count_dropped();
-            return Work { nesting: Nesting::inside(step, inherited), running: None, chunk: None };
-        }
-        let parent = inherited.parent.replace(event);
-        let start_ns = monotonic_ns();
-        let started = cuda::start(&step.lane, inherited.stream.as_ref());
-        let record = SpanRecord {
+    /// With no `event` it gets no row. A chunk's own span has the chunk's prefix and new tokens.
+    #[inline(always)]
+    pub(crate) fn start_as(mut self, event: Option<u64>, chunk: Option<(u64, u64)>) -> Work {
+        let frame = &mut *self.0;
+        let Some((step, inherited)) = frame.nesting.parts() else { return Work(Some(self.0)) };
+        let thread = thread_number();
+        step.count_span(thread);
+        // GPU times are placed against the real clock, so a span with a stream reads that.
+        let start_ns = if inherited.stream.is_some() { monotonic_ns() } else { ticker::now_ns() };
+        frame.slot = step.lane.flight.get().and_then(|flight| {
+            let what = match chunk {
+                Some((prefix_tokens, new_tokens)) => What::Chunk { prefix_tokens, new_tokens },
+                None => What::Span(inherited.layer.as_ref()),
+            };
+            let (parent, packed) = (inherited.parent_slot, Packed(&frame.body));
+            flight.begin(Entry { start_ns, step: step.number, parent, packed, what })
+        });
+        inherited.parent_slot = frame.slot.or(inherited.parent_slot);
+        (frame.is_running, frame.is_admitted) = (true, event.is_some());
+        frame.record = SpanRecord {
             step: step.number,
-            event,
-            parent,
-            thread: thread_number(),
+            event: event.unwrap_or(0),
+            parent: inherited.parent,
+            thread,
             start_ns,
             end_ns: start_ns,
             failed: false,
-            is_chunk_total,
-            fields,
+            is_chunk_total: chunk.is_some(),
         };
-        let running = Some(Running { step: step.clone(), record, started });
-        Work { nesting: Nesting::inside(step, inherited), running, chunk: None }
-    }
-}
-
-/// A chunk that is about to open, while its members and fields are being evaluated.
-pub struct ChunkDraft {
-    core: Arc<Core>,
-    members: Vec<Member>,
-    stream: Option<Stream>,
-    fields: Fields,
-}
-
-impl ChunkDraft {
-    /// `None` if no recorder is at this place.
-    pub fn new(nesting: Option<&Nesting>) -> Option<Self> {
-        let core = Nesting::core(nesting)?.clone();
-        Some(Self { core, members: Vec::new(), stream: None, fields: Fields::new("chunk.begin") })
-    }
-
-    /// Adds requests, in batch order.
-    pub fn members(&mut self, members: impl IntoIterator<Item = impl std::borrow::Borrow<Member>>) {
-        self.members.extend(members.into_iter().map(|member| member.borrow().clone()));
-    }
-
-    /// Adds a field to `chunk.begin`. The caller has checked that its name is not reserved.
-    pub fn field(&mut self, name: &str, field: &(impl Field + ?Sized)) {
-        self.fields.push(name, field.value());
-    }
-
-    /// Names the stream that times the chunk, and that its spans inherit.
-    pub fn stream(&mut self, stream: &(impl AsStream + ?Sized)) {
-        self.stream = stream.as_stream();
-    }
-
-    /// Whether `start` would record anything.
-    pub fn is_timed(&self) -> bool {
-        self.core.settings.scope == Scope::All || self.members.iter().any(|member| member.prefilling)
-    }
-
-    /// Opens the chunk. One that is not timed still hides any chunk around it.
-    pub fn start(self) -> Work {
-        let timed = self.is_timed();
-        let Self { core, members, stream, fields } = self;
-        core.saw(if timed { Seen::TimedChunk } else { Seen::DecodeChunk });
-        let outside = timed.then(|| registry::lane_of(&core)).flatten();
-        let Some(lane) = outside.map(|outside| outside.lane.clone()).filter(|lane| !lane.is_stopped()) else {
-            return Work::entering(Nesting::outside(core));
-        };
-        let (number, admitted) = (lane.steps.fetch_add(1, Relaxed), lane.admit_chunk());
-        let step = Step::new(lane, Some(number), admitted);
-        let total = Draft {
-            step: step.clone(),
-            inherited: Inherited { stream, ..Inherited::default() },
-            has_own_layer: false,
-            fields: Fields::new("chunk.total"),
-        };
-        let mut work = total.start_admitted(admitted, true);
-        if let Some(total) = &work.running {
-            let start_ns = total.record.start_ns;
-            step.lane.send(Message::ChunkBegin { step: number, start_ns, members, fields });
-        }
-        work.chunk = Some(step);
-        work
-    }
-}
-
-struct Running {
-    step: Arc<Step>,
-    record: SpanRecord,
-    started: cuda::Started,
-}
-
-impl Running {
-    #[inline]
-    fn end(self, failed: bool) {
-        let Self { step, mut record, started } = self;
-        if step.lane.is_inherited() {
-            // The events and the queue are the parent's.
-            return std::mem::forget(started);
-        }
-        record.end_ns = monotonic_ns();
-        record.failed = failed;
-        let is_root = record.parent.is_none();
-        match cuda::end(&step.lane, started) {
-            cuda::Ended::Pending(events) => events.submit(record),
-            cuda::Ended::Known(timing) => {
-                match timing {
-                    Timing::Captured => _ = step.spans.fetch_sub(1, Relaxed),
-                    Timing::Host if is_root => cuda::warn_if_streams_are_missing(&step.lane),
-                    _ => {}
-                }
-                step.lane.send(Message::Span(record, timing));
+        if event.is_some() {
+            inherited.parent = event;
+            if cuda::may_time(&step.lane, inherited.stream.as_ref()) {
+                frame.cuda = Some(cuda::start(&step.lane, inherited.stream.as_ref()));
             }
+        } else {
+            step.count_dropped();
         }
+        Work(Some(self.0))
     }
 }
 
 /// An open span or chunk. Dropping it without `end` marks it failed.
-pub struct Work {
-    nesting: Nesting,
-    running: Option<Running>,
-    chunk: Option<Arc<Step>>,
-}
+pub struct Work(Option<Box<Frame>>);
 
 impl Work {
     /// Times nothing, and only makes a place for other spans.
     pub fn entering(nesting: Nesting) -> Self {
-        Self { nesting, running: None, chunk: None }
+        let mut frame = Frame::take();
+        frame.nesting = nesting;
+        Self(Some(frame))
     }
 
     /// The place for spans inside this one.
     #[inline]
-    pub fn nesting(&self) -> &Nesting {
-        &self.nesting
+    pub fn nesting(&self) -> Option<&Nesting> {
+        self.0.as_ref().map(|frame| &frame.nesting)
     }
 
-    /// Ends it. Later calls do nothing.
+    /// Ends it.
     #[inline]
-    pub fn end(&mut self, failed: bool) {
-        if let Some(running) = self.running.take() {
-            running.end(failed);
-        }
-        if let Some(step) = self.chunk.take() {
-            close_chunk(&step);
+    pub fn end(mut self, failed: bool) {
+        if let Some(frame) = self.0.take() {
+            end(frame, failed);
         }
     }
 }
@@ -233,19 +176,46 @@ impl Work {
 impl Drop for Work {
     #[inline]
     fn drop(&mut self) {
-        self.end(true);
+        if let Some(frame) = self.0.take() {
+            end(frame, true);
+        }
     }
 }
 
-fn close_chunk(step: &Step) {
-    step.closed.store(true, Relaxed);
-    if let (Some(number), true) = (step.number, step.admitted && !step.lane.is_inherited()) {
-        step.lane.send(Message::ChunkEnd {
-            step: number,
-            end_ns: monotonic_ns(),
-            spans: step.spans.load(Relaxed),
-            pending: step.lane.cuda.pending(),
-            dropped: step.dropped.load(Relaxed),
-        });
+fn end(mut boxed: Box<Frame>, failed: bool) {
+    let frame = &mut *boxed;
+    let (true, Some((step, inherited))) = (std::mem::take(&mut frame.is_running), frame.nesting.parts())
+    else {
+        boxed.nesting = Nesting::default();
+        return boxed.recycle();
+    };
+    let lane = &step.lane;
+    if lane.is_inherited() {
+        // The events, the ring and the queue are the parent's.
+        return std::mem::forget(boxed);
     }
+    let now_ns = if inherited.stream.is_some() { monotonic_ns() } else { ticker::now_ns() };
+    // It may have started on another thread, whose ticker is a little ahead.
+    let record = &SpanRecord { end_ns: now_ns.max(frame.record.start_ns), failed, ..frame.record };
+    if frame.is_admitted {
+        let timing = match frame.cuda.is_some() {
+            true => frame.cuda.take().and_then(|started| cuda::end(lane, started, record, &frame.body)),
+            false => Some(Timing::Host),
+        };
+        match &timing {
+            Some(Timing::Captured) => step.uncount_span(),
+            Some(Timing::Host) if record.parent.is_none() => cuda::warn_if_streams_are_missing(lane),
+            _ => {}
+        }
+        timing.iter().for_each(|timing| lane.send_span(record, timing, &frame.body));
+    }
+    if let (Some(slot), Some(flight)) = (frame.slot, lane.flight.get()) {
+        flight.end(slot, record.end_ns);
+    }
+    if !record.is_chunk_total {
+        return boxed.recycle();
+    }
+    step.close(record.end_ns);
+    boxed.recycle();
+    Frame::tidy_spares();
 }

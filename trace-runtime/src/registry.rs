@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use crate::lane::Lane;
-use crate::nesting::Step;
 use crate::os::{self, monotonic_ns};
 use crate::placement::Declared;
 use crate::recorder::{self, Core};
+use crate::step::Step;
 use crate::worker::Deadline;
 
 /// Closing waits this long for the GPU, then for the pollers, then for the disk, each counted from
@@ -79,7 +79,11 @@ pub(crate) fn lane_of(core: &Arc<Core>) -> Option<Arc<Step>> {
     if let Some(outside) = registry.lanes.iter().find(|outside| is_it(&outside.lane)) {
         return Some(outside.clone());
     }
-    let outside = Step::outside(Lane::open(core.clone(), registry.declared.placement(rank)));
+    let lane = Lane::open(core.clone(), registry.declared.placement(rank)).inspect_err(|error| {
+        os::warn(format_args!("not recording: cannot start the writer: {error}"));
+        core.close();
+    });
+    let outside = Step::outside(lane.ok()?);
     registry.lanes.push(outside.clone());
     Some(outside)
 }

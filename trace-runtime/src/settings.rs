@@ -4,6 +4,9 @@ use std::path::PathBuf;
 use std::{env, fmt};
 
 const MOST_SPANS: usize = 1 << 20;
+const LEAST_BYTES: u64 = 16 << 10;
+const FRACTION: &str = "a fraction from 0 to 1, such as 0.05";
+const SIZE: &str = "a size of at least 16K, such as 500M or 2G";
 
 /// Which clock times a span.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +60,12 @@ pub struct Settings {
     pub scope: Scope,
     /// Which clock times a span.
     pub clock: Clock,
+    /// The fraction of chunks that are recorded. Every rank picks the same ones.
+    pub sample: f64,
+    /// In serve mode, the most that a rank's files may take. The oldest are deleted.
+    pub max_bytes: u64,
+    /// The folder for the flight ring. The default is `dir` if that is local, else `/dev/shm`.
+    pub flight_dir: Option<PathBuf>,
 }
 
 impl Settings {
@@ -71,6 +80,9 @@ impl Settings {
             mode: Mode::Strict,
             scope: Scope::Prefill,
             clock: Clock::Auto,
+            sample: 1.0,
+            max_bytes: 1 << 30,
+            flight_dir: None,
         }
     }
 
@@ -88,6 +100,10 @@ impl Settings {
         settings.scope = choice("PREFILL_TRACE_SCOPE", &scopes)?.unwrap_or(settings.scope);
         let clocks = [("auto", Clock::Auto), ("cuda", Clock::Cuda), ("host", Clock::Host)];
         settings.clock = choice("PREFILL_TRACE_CLOCK", &clocks)?.unwrap_or(settings.clock);
+        let fraction = parsed("PREFILL_TRACE_SAMPLE", FRACTION, |value| value.parse().ok())?;
+        settings.sample = fraction.unwrap_or(settings.sample);
+        settings.max_bytes = parsed("PREFILL_TRACE_MAX_BYTES", SIZE, size)?.unwrap_or(settings.max_bytes);
+        settings.flight_dir = set("PREFILL_TRACE_FLIGHT_DIR").map(PathBuf::from);
         settings.checked()
     }
 
@@ -101,8 +117,24 @@ impl Settings {
             let expected = format!("a number from 1 to {MOST_SPANS}");
             return Err(invalid("PREFILL_TRACE_LIMIT", &self.limit.to_string(), &expected));
         }
+        if !(0.0..=1.0).contains(&self.sample) {
+            return Err(invalid("PREFILL_TRACE_SAMPLE", &self.sample.to_string(), FRACTION));
+        }
+        if self.max_bytes < LEAST_BYTES {
+            return Err(invalid("PREFILL_TRACE_MAX_BYTES", &self.max_bytes.to_string(), SIZE));
+        }
         self.dir = std::path::absolute(&self.dir).map_err(|error| self.unusable_dir(&error))?;
+        self.flight_dir = self.flight_dir.map(|dir| std::path::absolute(&dir).unwrap_or(dir));
         Ok(self)
+    }
+
+    /// Somebody who sets a cap relies on it.
+    pub(crate) fn warn_of_idle_cap(&self) {
+        if self.mode == Mode::Strict && text("PREFILL_TRACE_MAX_BYTES").is_some() {
+            crate::os::warn(
+                "PREFILL_TRACE_MAX_BYTES has no effect in strict mode; set PREFILL_TRACE_MODE=serve",
+            );
+        }
     }
 
     pub(crate) fn unusable_dir(&self, error: &std::io::Error) -> SettingsError {
@@ -124,6 +156,9 @@ impl fmt::Debug for Settings {
             .field("mode", &self.mode)
             .field("scope", &self.scope)
             .field("clock", &self.clock)
+            .field("sample", &self.sample)
+            .field("max_bytes", &self.max_bytes)
+            .field("flight_dir", &self.flight_dir)
             .finish()
     }
 }
@@ -152,19 +187,6 @@ pub fn parse_switch(value: &str) -> Result<bool, SettingsError> {
     choose("PREFILL_TRACE", value, [on, off].as_flattened())
 }
 
-/// Says which variables are set but have no effect, so that nobody relies on them.
-pub(crate) fn warn_of_unsupported() {
-    for (name, effect) in [
-        ("PREFILL_TRACE_SAMPLE", "every chunk is traced"),
-        ("PREFILL_TRACE_MAX_BYTES", "trace files grow without a cap"),
-        ("PREFILL_TRACE_FLIGHT_DIR", "no flight ring is kept"),
-    ] {
-        if text(name).is_some() {
-            crate::os::warn(format_args!("this version does not support {name}: {effect}"));
-        }
-    }
-}
-
 fn invalid(name: &str, value: &str, expected: &str) -> SettingsError {
     SettingsError(format!("{name} is {value:?}; use {expected}"))
 }
@@ -174,11 +196,27 @@ pub(crate) fn text(name: &str) -> Option<String> {
     (!value.is_empty()).then_some(value)
 }
 
+fn parsed<T>(
+    name: &str,
+    expected: &str,
+    parse: impl Fn(&str) -> Option<T>,
+) -> Result<Option<T>, SettingsError> {
+    text(name).map(|value| parse(&value).ok_or_else(|| invalid(name, &value, expected))).transpose()
+}
+
 fn number<T: std::str::FromStr>(name: &str) -> Result<Option<T>, SettingsError> {
-    let parse = |value: String| {
-        value.parse().map_err(|_| invalid(name, &value, "a whole number that is not negative"))
-    };
-    text(name).map(parse).transpose()
+    parsed(name, "a whole number that is not negative", |value| value.parse().ok())
+}
+
+/// `2G`, `2GB`, `2Gi` and `2 GiB` are all 2^31.
+fn size(value: &str) -> Option<u64> {
+    let value = value.to_ascii_lowercase();
+    let (number, unit) = value.split_at(value.find(char::is_alphabetic).unwrap_or(value.len()));
+    let unit = unit.strip_suffix('b').unwrap_or(unit);
+    let power =
+        ["", "k", "m", "g", "t"].iter().position(|&known| known == unit.strip_suffix('i').unwrap_or(unit))?;
+    let bytes = number.trim().parse::<f64>().ok()? * 1024f64.powi(power as i32);
+    (bytes >= LEAST_BYTES as f64).then_some(bytes as u64)
 }
 
 fn choice<T: Copy>(name: &str, choices: &[(&str, T)]) -> Result<Option<T>, SettingsError> {

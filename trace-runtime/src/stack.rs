@@ -39,7 +39,7 @@ fn with_stack<T>(work: impl FnOnce(&mut Stack) -> Option<T>) -> Option<T> {
 
 #[inline]
 pub(crate) fn with_innermost<T>(work: impl FnOnce(Option<&Nesting>) -> Option<T>) -> Option<T> {
-    with_stack(|stack| work(stack.entries.last().map(|entry| entry.1.nesting())))
+    with_stack(|stack| work(stack.entries.last().and_then(|entry| entry.1.nesting())))
 }
 
 #[inline]
@@ -53,16 +53,18 @@ pub(crate) fn push(work: Work) -> Option<Token> {
 
 pub(crate) fn end(token: Token, failed: bool) {
     let entry = with_stack(|stack| {
-        let at = stack.entries.iter().rposition(|entry| entry.0 == token)?;
-        Some(stack.entries.remove(at))
+        stack.entries.pop_if(|entry| entry.0 == token).or_else(|| {
+            let at = stack.entries.iter().rposition(|entry| entry.0 == token)?;
+            Some(stack.entries.remove(at))
+        })
     });
-    if let Some(Entry(_, mut work)) = entry {
+    if let Some(Entry(_, work)) = entry {
         work.end(failed);
     }
 }
 
 pub(crate) fn nesting_of(token: Token) -> Option<Nesting> {
-    with_stack(|stack| Some(stack.entries.iter().rfind(|entry| entry.0 == token)?.1.nesting().clone()))
+    with_stack(|stack| stack.entries.iter().rfind(|entry| entry.0 == token)?.1.nesting().cloned())
 }
 
 /// Puts a task's entries back, and returns the height at which they start.

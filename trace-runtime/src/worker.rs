@@ -59,15 +59,15 @@ impl Worker {
         move || self.passes_done.load(SeqCst) > begun || self.is_finished()
     }
 
-    /// Waits for a whole pass. False if the worker made no progress for `patience`.
-    pub(crate) fn await_pass(&self, patience: Duration) -> bool {
+    /// Waits for a whole pass, or until `is_enough`. False if the worker made no progress for `patience`.
+    pub(crate) fn await_pass(&self, patience: Duration, is_enough: impl Fn() -> bool) -> bool {
         /// A longer gap between looks means that this thread was stopped too, as by a debugger.
         const LONGEST_COUNTED_NS: u64 = 50_000_000;
         let done = self.request_pass();
         let mut progress = self.progress.load(SeqCst);
         let (mut idle_ns, mut looked_ns) = (0, monotonic_ns());
         let mut pause = Pause::default();
-        while !done() {
+        while !done() && !is_enough() {
             let (seen, now) = (self.progress.load(SeqCst), monotonic_ns());
             idle_ns = if seen == progress { idle_ns + LONGEST_COUNTED_NS.min(now - looked_ns) } else { 0 };
             (progress, looked_ns) = (seen, now);
@@ -104,10 +104,10 @@ impl Deadline {
 
 /// Yields at first, then sleeps.
 #[derive(Default)]
-struct Pause(u32);
+pub(crate) struct Pause(u32);
 
 impl Pause {
-    fn briefly(&mut self) {
+    pub(crate) fn briefly(&mut self) {
         self.0 = self.0.saturating_add(1);
         if self.0 < 32 { thread::yield_now() } else { thread::sleep(Duration::from_micros(100)) }
     }

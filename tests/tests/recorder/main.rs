@@ -3,8 +3,12 @@
 mod allocation;
 mod bound;
 mod chunks;
+mod flight;
+mod overload;
 mod process_life;
 mod ranks;
+mod rotation;
+mod sampling;
 mod settings;
 mod spans;
 

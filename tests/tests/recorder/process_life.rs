@@ -67,6 +67,7 @@ fn a_file_of_an_earlier_process_with_the_same_id_is_kept() {
 #[test]
 fn a_write_error_stops_the_recording_and_not_the_engine() {
     let finished = Process::traced().env("PREFILL_TRACE_LIMIT", "8").run(|| {
+        drop(chunk(request()));
         let limit = libc::rlimit { rlim_cur: 4096, rlim_max: 4096 };
         assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_FSIZE, &limit) }, 0);
         let _chunk = chunk(request());
@@ -82,13 +83,8 @@ fn a_writer_that_is_stuck_is_a_write_error() {
     let finished = Process::traced().env("PREFILL_TRACE_LIMIT", "8").run(|| {
         drop(chunk(request()));
         assert!(flush(Duration::from_secs(60)));
-        // Swap the trace file for a pipe that nobody reads.
-        let links = std::fs::read_dir("/proc/self/fd").unwrap().map(|entry| entry.unwrap().path());
-        let file =
-            links.into_iter().find(|link| link.read_link().is_ok_and(|path| path.starts_with(trace_dir())));
-        let descriptor = file.unwrap().file_name().unwrap().to_str().unwrap().parse().unwrap();
-        let mut pipe = [0; 2];
-        assert!(unsafe { libc::pipe(pipe.as_mut_ptr()) == 0 && libc::dup2(pipe[1], descriptor) >= 0 });
+        // Closing the pipe would make the write fail, and not hang.
+        std::mem::forget(crate::overload::hang_the_disk());
         let _chunk = chunk(request());
         (0..10_000).for_each(|_| drop(span!("s")));
     });

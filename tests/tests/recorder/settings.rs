@@ -42,6 +42,10 @@ fn a_bad_setting_stops_the_recording_with_one_line_that_names_it() {
         ("PREFILL_TRACE_MODE", "fast"),
         ("PREFILL_TRACE_SCOPE", "decode"),
         ("PREFILL_TRACE_CLOCK", "tsc"),
+        ("PREFILL_TRACE_SAMPLE", "5"),
+        ("PREFILL_TRACE_SAMPLE", "NaN"),
+        ("PREFILL_TRACE_MAX_BYTES", "2Q"),
+        ("PREFILL_TRACE_MAX_BYTES", "100"),
         ("PREFILL_TRACE_DIR", "/dev/null/traces"),
     ];
     Process::for_each(
@@ -59,7 +63,7 @@ fn a_bad_setting_stops_the_recording_with_one_line_that_names_it() {
 #[test]
 fn a_setting_that_has_no_effect_is_not_ignored_silently() {
     let finished = Process::traced().env("PREFILL_TRACE_MAX_BYTES", "2G").run(|| drop(chunk(request())));
-    finished.assert_warned_once("does not support PREFILL_TRACE_MAX_BYTES");
+    finished.assert_warned_once("PREFILL_TRACE_MAX_BYTES has no effect in strict mode");
 }
 
 #[test]

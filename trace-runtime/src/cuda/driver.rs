@@ -8,7 +8,7 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
 use std::{fmt, mem};
 
-use crate::message::{Device, Loss};
+use crate::message::Loss;
 use crate::os::text_before_nul;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -17,6 +17,7 @@ pub(super) struct Code(c_uint);
 impl Code {
     const INVALID_VALUE: Self = Self(1);
     const DEINITIALIZED: Self = Self(4);
+    pub(super) const OUT_OF_MEMORY: Self = Self(2);
     pub(super) const INVALID_CONTEXT: Self = Self(201);
     pub(super) const INVALID_HANDLE: Self = Self(400);
     const NOT_READY: Self = Self(600);
@@ -70,7 +71,12 @@ fn output<T: Default>(call: impl FnOnce(&mut T) -> c_uint) -> Result<T, Code> {
 type Handle = usize;
 
 #[derive(Clone, Copy)]
-pub(super) struct Event(Handle);
+pub(super) struct Event(pub(super) Handle);
+
+pub(super) struct Device {
+    pub(super) ordinal: i32,
+    pub(super) name: String,
+}
 
 macro_rules! driver_table {
     ($($field:ident: fn($($argument:ty),*) = $($symbol:literal)|+;)*) => {

@@ -6,6 +6,7 @@
 mod anchor;
 mod driver;
 mod poller;
+mod progress;
 mod stream;
 mod timers;
 
@@ -23,13 +24,8 @@ use timers::{EventPair, Timer};
 
 pub(crate) enum Started {
     /// No event was recorded, for this reason.
-    Without(Timing),
+    Without(Timing<'static>),
     With(Events),
-}
-
-pub(crate) enum Ended {
-    Known(Timing),
-    Pending(Events),
 }
 
 pub(crate) struct Events {
@@ -40,22 +36,13 @@ pub(crate) struct Events {
     thread: u32,
 }
 
-impl Events {
-    /// Hands the span to the poller. Both events have been recorded.
-    pub(crate) fn submit(self, record: SpanRecord) {
-        self.timer.submit(record, self.pair, self.stream_id);
-    }
-}
-
+/// False if a span is sure to be on the host clock.
 #[inline]
-pub(crate) fn start(lane: &Arc<Lane>, stream: Option<&Stream>) -> Started {
-    match (lane.core.settings.clock, stream) {
-        (Clock::Host, _) | (Clock::Auto, None) => Started::Without(Timing::Host),
-        _ => start_with_driver(lane, stream),
-    }
+pub(crate) fn may_time(lane: &Lane, stream: Option<&Stream>) -> bool {
+    !matches!((lane.core.settings.clock, stream), (Clock::Host, _) | (Clock::Auto, None))
 }
 
-fn start_with_driver(lane: &Arc<Lane>, stream: Option<&Stream>) -> Started {
+pub(crate) fn start(lane: &Arc<Lane>, stream: Option<&Stream>) -> Started {
     static NO_DRIVER: WarnOnce = WarnOnce::new();
     static NO_CONTEXT: WarnOnce = WarnOnce::new();
     let (driver, stream) = match (Driver::get(), stream) {
@@ -103,21 +90,23 @@ fn record_start(lane: &Arc<Lane>, driver: &'static Driver, stream: &Stream) -> R
     Ok(Started::With(Events { timer, pair, stream: stream.clone(), stream_id, thread: thread_number() }))
 }
 
-#[inline]
-pub(crate) fn end(lane: &Lane, started: Started) -> Ended {
-    match started {
-        Started::Without(timing) => Ended::Known(timing),
-        Started::With(events) => match record_end(lane, &events) {
-            Ok(()) => Ended::Pending(events),
-            Err(timing) => {
-                events.timer.recycle(events.pair);
-                Ended::Known(timing)
-            }
-        },
-    }
+/// Ends a span with this packed phase and fields. `None` if its poller has it from here on.
+pub(crate) fn end(
+    lane: &Lane,
+    started: Started,
+    record: &SpanRecord,
+    body: &[u64],
+) -> Option<Timing<'static>> {
+    let events = match started {
+        Started::Without(timing) => return Some(timing),
+        Started::With(events) => events,
+    };
+    let Events { timer, pair, stream_id, .. } = &events;
+    let submit = |()| timer.submit(lane, record, body, *pair, *stream_id).map_err(Timing::Lost);
+    record_end(lane, &events).and_then(submit).inspect_err(|_| timer.recycle(*pair)).err()
 }
 
-fn record_end(lane: &Lane, events: &Events) -> Result<(), Timing> {
+fn record_end(lane: &Lane, events: &Events) -> Result<(), Timing<'static>> {
     let Events { timer, pair, stream, .. } = events;
     if let Some(loss) = lane.fault().or(timer.is_stopping().then_some(Loss::Unfinished)) {
         return Err(Timing::Lost(loss));
@@ -141,7 +130,7 @@ fn record_end(lane: &Lane, events: &Events) -> Result<(), Timing> {
 
 /// Reports a failed driver call, and stops the lane if the failure is permanent.
 #[cold]
-fn lost_to(lane: &Lane, code: Code) -> Timing {
+fn lost_to(lane: &Lane, code: Code) -> Timing<'static> {
     static FAILED_CALL: WarnOnce = WarnOnce::new();
     match code.loss() {
         Loss::DriverError => FAILED_CALL.warn(format_args!(

@@ -10,9 +10,10 @@ use std::time::Duration;
 use super::anchor::{Anchor, Estimate};
 use super::driver::Code;
 use super::lost_to;
+use super::progress::Progress;
 use super::timers::{Submitted, Timer};
 use crate::lane::Lane;
-use crate::message::{CudaTime, Message, Timing};
+use crate::message::{CudaTime, Timing};
 use crate::os::monotonic_ns;
 
 const BUSY_PAUSE: Duration = Duration::from_millis(2);
@@ -23,13 +24,18 @@ struct Poller<'a> {
     timer: &'a Timer,
     is_bound: bool,
     anchor: Anchor,
+    progress: Progress<'a>,
+    /// The size of the waiting spans' fields.
+    held_words: usize,
 }
 
 /// Events complete in order only within a stream, so each stream waits in its own line.
-type Lines = HashMap<u64, VecDeque<Submitted>>;
+pub(super) type Lines = HashMap<u64, VecDeque<Submitted>>;
 
 pub(super) fn run(lane: &Lane, timer: &Timer) {
-    let mut poller = Poller { lane, timer, is_bound: false, anchor: Anchor::new(timer.driver) };
+    timer.inbox.touch();
+    let (anchor, progress) = (Anchor::new(timer.driver), Progress::new(lane));
+    let mut poller = Poller { lane, timer, is_bound: false, anchor, progress, held_words: 0 };
     let mut lines = Lines::new();
     while !timer.is_stopping() {
         timer.poller.pass(|| poller.pass(&mut lines));
@@ -42,12 +48,12 @@ pub(super) fn run(lane: &Lane, timer: &Timer) {
     timer.poller.finish();
 }
 
-impl Poller<'_> {
+impl<'a> Poller<'a> {
     fn pass(&mut self, lines: &mut Lines) {
         let began_ns = monotonic_ns();
-        while let Some(span) = self.timer.inbox.pop() {
-            lines.entry(span.stream_id).or_default().push_back(span);
-        }
+        let has_taken_all = self.take_submitted(lines);
+        // Before any driver call, since one may never return.
+        self.progress.note(lines);
         if !lines.is_empty() && self.lane.fault().is_none() {
             if let Err(code) = self.check_context() {
                 self.lane.set_fault(code.loss(), code);
@@ -59,14 +65,36 @@ impl Poller<'_> {
             while let Some(timing) = line.front().and_then(|span| self.timing(span)) {
                 let span = line.pop_front().expect("it was just read");
                 self.timer.recycle(span.pair);
-                self.lane.send(Message::Span(span.record, timing));
+                self.lane.send_span(&span.record, &timing, &span.body);
+                self.held_words -= span.body.len();
                 self.timer.pending.fetch_sub(1, SeqCst);
                 self.timer.poller.made_progress();
             }
             !line.is_empty()
         });
-        let waiting = lines.values().filter_map(|line| Some(line.front()?.record.end_ns - 1));
-        self.timer.settled_ns.store(waiting.fold(began_ns, u64::min), SeqCst);
+        self.progress.note(lines);
+        if self.lane.fault().is_none() && !self.timer.is_stopping() {
+            self.progress
+                .note_starts(lines, |span| self.timer.driver.is_complete(span.pair.start) == Ok(true));
+        }
+        if has_taken_all {
+            let waiting = lines.values().filter_map(|line| Some(line.front()?.record.end_ns - 1));
+            self.timer.settled_ns.store(waiting.fold(began_ns, u64::min), SeqCst);
+        }
+    }
+
+    /// False if some were left in the inbox, because those that wait here take too much memory.
+    fn take_submitted(&mut self, lines: &mut Lines) -> bool {
+        let (mut inbox, mut words) = (self.timer.inbox.receive(), Vec::new());
+        while self.held_words < 2 * self.timer.inbox.size_in_words() {
+            if !inbox.next_into(&mut words) {
+                return true;
+            }
+            let span = Submitted::unpack(&words);
+            self.held_words += span.body.len();
+            lines.entry(span.stream_id).or_default().push_back(span);
+        }
+        false
     }
 
     /// A primary context that was reset comes back at the same address, and using an event of its
@@ -86,7 +114,7 @@ impl Poller<'_> {
     }
 
     /// `None` while the span's events are pending.
-    fn timing(&self, span: &Submitted) -> Option<Timing> {
+    fn timing(&self, span: &Submitted) -> Option<Timing<'a>> {
         match self.lane.fault() {
             Some(loss) => Some(Timing::Lost(loss)),
             None if self.timer.is_stopping() => None,
@@ -94,7 +122,7 @@ impl Poller<'_> {
         }
     }
 
-    fn read(&self, span: &Submitted) -> Result<Option<Timing>, Code> {
+    fn read(&self, span: &Submitted) -> Result<Option<Timing<'a>>, Code> {
         let (driver, pair) = (self.timer.driver, span.pair);
         if !driver.is_complete(pair.end)? || !driver.is_complete(pair.start)? {
             return Ok(None);
@@ -109,7 +137,8 @@ impl Poller<'_> {
             start_ns: start.ns.max(launched_ns),
             error_ns: start.error_ns,
             stream: span.stream_id,
-            device: self.timer.device.clone(),
+            device: self.timer.device.ordinal,
+            device_name: &self.timer.device.name,
         })))
     }
 

@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use crossbeam_queue::ArrayQueue;
 
-use super::driver::{Code, Driver, Event};
+use super::driver::{Code, Device, Driver, Event};
 use super::poller;
 use super::stream::{Owner, Stream};
-use crate::lane::Lane;
-use crate::message::{Device, Loss, SpanRecord};
+use crate::lane::{Lane, MOST_CHUNKS};
+use crate::message::{Loss, SpanRecord};
 use crate::os::lock;
+use crate::packing::Packed;
+use crate::queue::{MOST_WORDS, Queue, Room};
 use crate::registry;
 use crate::worker::{Deadline, Worker};
 
@@ -31,15 +33,26 @@ pub(super) struct Submitted {
     pub(super) record: SpanRecord,
     pub(super) pair: EventPair,
     pub(super) stream_id: u64,
+    /// Its packed phase and fields.
+    pub(super) body: Box<[u64]>,
+}
+
+impl Submitted {
+    pub(super) fn unpack(words: &[u64]) -> Self {
+        let mut packed = Packed(words);
+        let [start, end, stream_id] = packed.words();
+        let pair = EventPair { start: Event(start as _), end: Event(end as _) };
+        Self { record: SpanRecord::unpack(packed.words()), pair, stream_id, body: packed.0.into() }
+    }
 }
 
 pub(super) struct Timer {
     pub(super) driver: &'static Driver,
     pub(super) context: usize,
     pub(super) context_id: u64,
-    pub(super) device: Arc<Device>,
+    pub(super) device: Device,
     pub(super) pool: ArrayQueue<EventPair>,
-    pub(super) inbox: ArrayQueue<Submitted>,
+    pub(super) inbox: Queue,
     pub(super) pending: AtomicU64,
     /// Every span submitted before this time has been handed to the writer.
     pub(super) settled_ns: AtomicU64,
@@ -69,11 +82,24 @@ impl Timer {
         let _ = self.pool.push(pair);
     }
 
-    #[inline]
-    pub(super) fn submit(&self, record: SpanRecord, pair: EventPair, stream_id: u64) {
+    /// Hands a span to the poller. Both its events have been recorded.
+    pub(super) fn submit(
+        &self,
+        lane: &Lane,
+        record: &SpanRecord,
+        body: &[u64],
+        pair: EventPair,
+        stream_id: u64,
+    ) -> Result<(), Loss> {
+        let [a, b, c, d, e, f] = record.pack();
+        let head = [pair.start.0 as u64, pair.end.0 as u64, stream_id, a, b, c, d, e, f];
+        let push = || self.inbox.push(head, body, Room::Reserved);
         self.pending.fetch_add(1, SeqCst);
-        let sent = self.inbox.push(Submitted { record, pair, stream_id }).is_ok();
-        debug_assert!(sent, "the inbox holds both budgets");
+        if push() || (lane.may_wait() && self.poller.await_pass(POLLER_PATIENCE, || false) && push()) {
+            return Ok(());
+        }
+        self.pending.fetch_sub(1, SeqCst);
+        Err(if head.len() + body.len() >= MOST_WORDS { Loss::TooLarge } else { Loss::QueueFull })
     }
 
     #[inline]
@@ -136,7 +162,7 @@ impl Timers {
         let context = driver.stream_context(stream.handle)?;
         let identify = || Ok((driver.current_context_id()?, driver.current_device()?));
         let (context_id, device) = driver.in_context(context, identify)?;
-        let mut known = lock(&self.known);
+        let (mut known, limit) = (lock(&self.known), lane.core.settings.limit);
         let timer = match known.timers.iter().find(|timer| timer.context_id == context_id) {
             Some(timer) => timer.clone(),
             None => {
@@ -144,9 +170,9 @@ impl Timers {
                     driver,
                     context,
                     context_id,
-                    device: Arc::new(device),
-                    pool: ArrayQueue::new(lane.queue.capacity()),
-                    inbox: ArrayQueue::new(lane.queue.capacity()),
+                    device,
+                    pool: ArrayQueue::new(limit + MOST_CHUNKS),
+                    inbox: Queue::for_spans(limit).map_err(|_| Code::OUT_OF_MEMORY)?,
                     pending: AtomicU64::new(0),
                     settled_ns: AtomicU64::new(0),
                     poller: Worker::default(),
@@ -178,7 +204,7 @@ impl Timers {
     /// Has every span whose events are already complete handed to the writer.
     pub(crate) fn collect_complete(&self) {
         for timer in self.all() {
-            timer.poller.await_pass(POLLER_PATIENCE);
+            timer.poller.await_pass(POLLER_PATIENCE, || false);
         }
     }
 

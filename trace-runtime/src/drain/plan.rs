@@ -1,22 +1,23 @@
 //! Derives the flags of an `indexer.plan` note, so that every engine's planner is judged alike.
 
 use super::json::Object;
-use crate::fields::{Fields, Value};
+use crate::fields::Value;
+use crate::packing::Packed;
 
 pub(super) const PHASE: &str = "indexer.plan";
 
 /// Adds each flag that the note lacks and has the numbers for.
-pub(super) fn add_flags(row: &mut Object<'_>, fields: &Fields) {
+pub(super) fn add_flags(row: &mut Object<'_>, fields: Packed<'_>) {
     let mut given = Vec::new();
-    fields.for_each(|name, value| {
+    fields.for_each_field(|name, value| {
         let number = match value {
             Value::Signed(number) => Some(i128::from(number)),
             Value::Unsigned(number) => Some(i128::from(number)),
             _ => None,
         };
-        given.push((name.to_owned(), number));
+        given.push((name, number));
     });
-    let find = |wanted: &str| given.iter().find(|(name, _)| name == wanted);
+    let find = |wanted: &str| given.iter().find(|(name, _)| *name == wanted);
     let number = |wanted| find(wanted)?.1;
     let exceeded = || Some(number("compressed_key_rows")? > number("workspace_rows")?);
     let split = || Some(!exceeded()? && number("all_requested_key_rows")? > number("workspace_rows")?);

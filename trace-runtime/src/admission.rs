@@ -1,0 +1,158 @@
+//! What happens when a lane is full: strict mode waits for the writer or refuses, and serve mode
+//! drops and counts.
+
+use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use crate::budget::Budget;
+use crate::flight::Gauge;
+use crate::lane::Lane;
+use crate::message::{Loss, SpanRecord, Timing};
+use crate::queue::{MOST_WORDS, Room};
+use crate::settings::Mode;
+
+const WRITER_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Strict mode refused a span, because unfinished spans fill the queue.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BoundExceeded {
+    limit: usize,
+}
+
+impl fmt::Display for BoundExceeded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "prefill-trace: bound exceeded: {} spans are still open or waiting for the GPU; raise \
+             PREFILL_TRACE_LIMIT, or set PREFILL_TRACE_MODE=serve to drop and count spans instead",
+            self.limit
+        )
+    }
+}
+
+impl std::error::Error for BoundExceeded {}
+
+impl Lane {
+    /// Takes a span's place, and returns its event number. `None` means that it must be dropped.
+    #[inline]
+    pub(crate) fn admit_span(&self) -> Result<Option<u64>, BoundExceeded> {
+        match self.admit(&self.span_room) {
+            // Refusing a span in a destructor would turn the engine's panic into an abort.
+            None if self.may_wait() && !std::thread::panicking() => {
+                Err(BoundExceeded { limit: self.core.settings.limit })
+            }
+            event => Ok(event),
+        }
+    }
+
+    /// Takes a chunk's place.
+    pub(crate) fn admit_chunk(&self) -> bool {
+        // A chunk that is missing whole misleads less than one with holes.
+        let is_overloaded = self.core.settings.mode == Mode::Serve
+            && (self.span_room.is_nearly_full()
+                || self.queue.is_half_full()
+                || self.is_retrying.load(Relaxed));
+        !is_overloaded && self.admit(&self.chunk_room).is_some()
+    }
+
+    pub(crate) fn may_wait(&self) -> bool {
+        self.core.settings.mode == Mode::Strict && !self.is_stopped() && self.fault().is_none()
+    }
+
+    #[inline]
+    fn admit(&self, room: &Budget) -> Option<u64> {
+        if self.fault().is_some() {
+            return None;
+        }
+        let Some(ticket) = room.take() else { return self.wait_for_room(room) };
+        if ticket.is_halfway {
+            self.writer.wake();
+        }
+        Some(ticket.number)
+    }
+
+    /// Has everything complete written. `None` if that frees nothing, so the rest is unfinished.
+    #[cold]
+    fn wait_for_room(&self, room: &Budget) -> Option<u64> {
+        while self.may_wait() {
+            let returned = room.returned();
+            self.cuda.collect_complete();
+            self.await_writer(|| !room.is_nearly_full());
+            if let Some(ticket) = room.take() {
+                return Some(ticket.number);
+            } else if room.returned() == returned {
+                break;
+            }
+        }
+        None
+    }
+
+    fn await_writer(&self, is_enough: impl Fn() -> bool) {
+        if !self.writer.await_pass(WRITER_PATIENCE, is_enough) {
+            self.fail_writing(format_args!(
+                "writing to {} has been stuck for two seconds; set PREFILL_TRACE_DIR to a local disk",
+                self.core.settings.dir.display()
+            ));
+        }
+    }
+
+    /// Hands a message to the writer.
+    #[inline]
+    pub(crate) fn send<const N: usize>(&self, head: [u64; N], body: &[u64], room: Room) -> Result<(), Loss> {
+        if self.queue.push(head, body, room) { Ok(()) } else { self.send_when_full(head, body, room) }
+    }
+
+    #[cold]
+    fn send_when_full<const N: usize>(&self, head: [u64; N], body: &[u64], room: Room) -> Result<(), Loss> {
+        if N + body.len() >= MOST_WORDS {
+            return Err(Loss::TooLarge);
+        }
+        self.writer.wake();
+        while self.may_wait() {
+            self.await_writer(|| !self.queue.is_half_full());
+            if self.queue.push(head, body, room) {
+                return Ok(());
+            }
+        }
+        Err(self.cause_of_drops())
+    }
+
+    /// Hands over a span that has a place, with its phase and fields.
+    #[inline]
+    pub(crate) fn send_span(&self, record: &SpanRecord, timing: &Timing<'_>, body: &[u64]) {
+        let room = if record.is_chunk_total { Room::Reserved } else { Room::Ordinary };
+        let sent = match timing {
+            Timing::Host => self.send(record.host_head(), body, room),
+            _ => self.send_timed(record, timing, body, room),
+        };
+        if let Err(loss) = sent {
+            self.lose_span(record, loss);
+        }
+    }
+
+    fn send_timed(
+        &self,
+        record: &SpanRecord,
+        timing: &Timing<'_>,
+        body: &[u64],
+        room: Room,
+    ) -> Result<(), Loss> {
+        let mut words = Vec::with_capacity(32 + body.len());
+        record.pack_with(timing, &mut words);
+        words.extend_from_slice(body);
+        self.send([], &words, room)
+    }
+
+    /// Counts a span that has a place, but will never reach the writer.
+    #[cold]
+    pub(crate) fn lose_span(&self, record: &SpanRecord, loss: Loss) {
+        self.losses.add_spans(loss, 1);
+        self.add_to_gauge(Gauge::Lost, 1);
+        self.room_of(record).give_back(1);
+    }
+
+    fn room_of(&self, record: &SpanRecord) -> &Budget {
+        if record.is_chunk_total { &self.chunk_room } else { &self.span_room }
+    }
+}

@@ -1,0 +1,72 @@
+//! The memory of one span, from its draft to its end. Each thread reuses its frames, so a span
+//! allocates nothing, and a guard moves only a pointer.
+
+use std::cell::RefCell;
+
+use crate::cuda;
+use crate::flight::SlotIndex;
+use crate::message::SpanRecord;
+use crate::nesting::Nesting;
+
+const SPARE_FRAMES: usize = 16;
+/// Holds a full `indexer.plan` note.
+const USUAL_WORDS: usize = 64;
+
+#[derive(Default)]
+pub(crate) struct Frame {
+    pub(crate) nesting: Nesting,
+    /// The packed phase and fields.
+    pub(crate) body: Vec<u64>,
+    pub(crate) has_own_layer: bool,
+    /// Whether it has started as a span, and not yet ended.
+    pub(crate) is_running: bool,
+    /// Whether it has a place in the queue, and so a row to come.
+    pub(crate) is_admitted: bool,
+    pub(crate) record: SpanRecord,
+    pub(crate) slot: Option<SlotIndex>,
+    /// `None` for a span on the host clock.
+    pub(crate) cuda: Option<cuda::Started>,
+}
+
+thread_local! {
+    #[allow(clippy::vec_box)]
+    static SPARE: RefCell<Vec<Box<Frame>>> = RefCell::new((0..SPARE_FRAMES).map(|_| Frame::allocate()).collect());
+}
+
+#[inline]
+#[allow(clippy::vec_box)]
+fn with_spare<T>(work: impl FnOnce(&mut Vec<Box<Frame>>) -> Option<T>) -> Option<T> {
+    SPARE.try_with(|spare| work(&mut *spare.try_borrow_mut().ok()?)).ok()?
+}
+
+impl Frame {
+    #[cold]
+    fn allocate() -> Box<Self> {
+        Box::new(Self { body: Vec::with_capacity(USUAL_WORDS), ..Self::default() })
+    }
+
+    #[inline]
+    pub(crate) fn take() -> Box<Self> {
+        with_spare(Vec::pop).unwrap_or_else(Self::allocate)
+    }
+
+    #[inline]
+    pub(crate) fn recycle(mut self: Box<Self>) {
+        // The engine's stream must not be kept alive.
+        self.nesting.inherited.stream = None;
+        self.has_own_layer = false;
+        self.body.clear();
+        with_spare(|spare| (spare.len() < 4 * SPARE_FRAMES).then(|| spare.push(self)));
+    }
+
+    /// Lets go of the steps that this thread's spare frames hold, and of any outsize buffers.
+    pub(crate) fn tidy_spares() {
+        with_spare(|spare| {
+            for frame in spare {
+                frame.nesting = Nesting::default();
+                frame.body.shrink_to(16 * USUAL_WORDS);
+            }
+            Some(())
+        });
+    }
+}

@@ -1,0 +1,124 @@
+//! Text and fields as whole words. Packing a literal name compiles to a few stores, so the engine's
+//! thread neither allocates nor formats, and names still need not be static.
+
+use smallvec::SmallVec;
+
+use crate::fields::{TensorShape, Value};
+
+// A text starts with a word that holds its length. A field's name has the value's tag above that.
+const TAG_SHIFT: u32 = 56;
+const SIGNED: u64 = 0;
+const UNSIGNED: u64 = 1;
+const FLOAT: u64 = 2;
+const BOOL: u64 = 3;
+const NULL: u64 = 4;
+const TEXT: u64 = 5;
+const TENSOR: u64 = 6;
+
+#[inline(always)]
+pub(crate) fn pack_text(words: &mut Vec<u64>, text: &str) {
+    pack_tagged(words, 0, text, []);
+}
+
+#[inline(always)]
+fn pack_tagged<const N: usize>(words: &mut Vec<u64>, tag: u64, text: &str, payload: [u64; N]) {
+    let (whole, rest) = text.as_bytes().as_chunks::<8>();
+    words.push(tag << TAG_SHIFT | text.len() as u64);
+    for &bytes in whole {
+        words.push(u64::from_ne_bytes(bytes));
+    }
+    if !rest.is_empty() {
+        let mut last = 0;
+        for (at, &byte) in rest.iter().enumerate() {
+            last |= u64::from(byte) << (8 * at);
+        }
+        words.push(u64::from_le(last));
+    }
+    for word in payload {
+        words.push(word);
+    }
+}
+
+#[inline(always)]
+pub(crate) fn pack_field(words: &mut Vec<u64>, name: &str, value: Value<'_>) {
+    match value {
+        Value::Signed(number) => pack_tagged(words, SIGNED, name, [number as u64]),
+        Value::Unsigned(number) => pack_tagged(words, UNSIGNED, name, [number]),
+        Value::Float(number) => pack_tagged(words, FLOAT, name, [number.to_bits()]),
+        Value::Bool(flag) => pack_tagged(words, BOOL, name, [flag.into()]),
+        Value::Null => pack_tagged(words, NULL, name, []),
+        Value::Text(text) => {
+            pack_tagged(words, TEXT, name, []);
+            pack_text(words, text);
+        }
+        Value::Tensor(tensor) => {
+            pack_tagged(words, TENSOR, name, [tensor.element_bytes as u64, tensor.dims.len() as u64]);
+            words.extend(tensor.dims.iter().map(|&dim| dim as u64));
+        }
+    }
+}
+
+/// Reads back, in order, what this process packed.
+#[derive(Clone, Copy)]
+pub(crate) struct Packed<'a>(pub(crate) &'a [u64]);
+
+impl<'a> Packed<'a> {
+    #[inline]
+    pub(crate) fn words<const N: usize>(&mut self) -> [u64; N] {
+        let (first, rest) = self.0.split_first_chunk().expect("these words were packed");
+        self.0 = rest;
+        *first
+    }
+
+    /// The next text's length in bytes, and its words.
+    #[inline]
+    pub(crate) fn raw_text(&mut self) -> (usize, &'a [u64]) {
+        let [head] = self.words();
+        let length = (head & ((1 << TAG_SHIFT) - 1)) as usize;
+        let (text, rest) = self.0.split_at(length.div_ceil(8));
+        self.0 = rest;
+        (length, text)
+    }
+
+    #[inline]
+    pub(crate) fn text(&mut self) -> &'a str {
+        let (length, words) = self.raw_text();
+        // SAFETY: `words` has at least `length` bytes, which `pack_tagged` copied from a `str`.
+        unsafe { std::str::from_utf8_unchecked(std::slice::from_raw_parts(words.as_ptr().cast(), length)) }
+    }
+
+    /// Reads all that is left as fields.
+    #[inline]
+    pub(crate) fn for_each_field(mut self, mut visit: impl FnMut(&'a str, Value<'_>)) {
+        let mut dims = SmallVec::<[usize; 8]>::new();
+        while let Some(head) = self.0.first() {
+            let (tag, name) = (head >> TAG_SHIFT, self.text());
+            let value = match tag {
+                SIGNED => Value::Signed(self.words::<1>()[0] as i64),
+                UNSIGNED => Value::Unsigned(self.words::<1>()[0]),
+                FLOAT => Value::Float(f64::from_bits(self.words::<1>()[0])),
+                BOOL => Value::Bool(self.words() == [1]),
+                TEXT => Value::Text(self.text()),
+                TENSOR => {
+                    let [element_bytes, count] = self.words();
+                    dims.clear();
+                    dims.extend((0..count).map(|_| self.words::<1>()[0] as usize));
+                    Value::Tensor(TensorShape::new(&dims, element_bytes as usize))
+                }
+                _ => Value::Null,
+            };
+            visit(name, value);
+        }
+    }
+}
+
+/// A number that may be absent, as one word.
+#[inline]
+pub(crate) fn pack_option(number: Option<u64>) -> u64 {
+    number.map_or(0, |number| number + 1)
+}
+
+#[inline]
+pub(crate) fn unpack_option(word: u64) -> Option<u64> {
+    word.checked_sub(1)
+}

@@ -1,0 +1,142 @@
+//! The monotonic clock at the price of reading the CPU's cycle counter.
+//!
+//! Each thread reads the real clock at least once a millisecond, and counts cycles in between. No
+//! error outlives that millisecond, however the counter drifts, jumps or stops. Where the kernel
+//! does not itself keep time by the counter, every reading is of the real clock.
+
+use std::cell::RefCell;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::os::monotonic_ns;
+
+const TRUSTED_NS: u64 = 1_000_000;
+/// The rate is measured over at least this long.
+const BASELINE_NS: u64 = 10_000_000;
+/// A reading that takes more cycles was interrupted, and says little about when it was made.
+const WIDEST_BRACKET: u64 = 1_000;
+
+static COUNTER_IS_RELIABLE: AtomicBool = AtomicBool::new(false);
+
+/// Asks the kernel, which tests the counter across cores and stops using one that misbehaves.
+pub(crate) fn check_counter() {
+    let source = std::fs::read("/sys/devices/system/clocksource/clocksource0/current_clocksource");
+    COUNTER_IS_RELIABLE
+        .store(cfg!(target_arch = "x86_64") && source.is_ok_and(|name| name == b"tsc\n"), Relaxed);
+}
+
+#[inline(always)]
+fn cycles() -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has this instruction.
+    return unsafe { std::arch::x86_64::_rdtsc() };
+    #[cfg(not(target_arch = "x86_64"))]
+    0
+}
+
+/// Nanoseconds on `CLOCK_MONOTONIC`. On one thread they never go backwards.
+#[inline]
+pub(crate) fn now_ns() -> u64 {
+    thread_local!(static TICKER: RefCell<Ticker> = const { RefCell::new(Ticker::NEW) });
+    TICKER.with(|ticker| match ticker.try_borrow_mut() {
+        Ok(mut ticker) if COUNTER_IS_RELIABLE.load(Relaxed) => ticker.read(cycles, monotonic_ns),
+        _ => monotonic_ns(),
+    })
+}
+
+#[derive(Clone, Copy)]
+struct Anchor {
+    cycles: u64,
+    ns: u64,
+}
+
+struct Ticker {
+    anchor: Anchor,
+    /// For how many cycles after the anchor the count is believed.
+    trusted_cycles: u64,
+    /// Nanoseconds a cycle, times 2^32. It is 0 until two measurements in a row agree.
+    rate: u64,
+    measured_rate: u64,
+    baseline: Option<Anchor>,
+    latest_ns: u64,
+}
+
+impl Ticker {
+    const NEW: Self = Self {
+        anchor: Anchor { cycles: 0, ns: 0 },
+        trusted_cycles: 0,
+        rate: 0,
+        measured_rate: 0,
+        baseline: None,
+        latest_ns: 0,
+    };
+
+    #[inline(always)]
+    fn read(&mut self, cycles: impl Fn() -> u64, clock: impl Fn() -> u64) -> u64 {
+        let before = cycles();
+        let elapsed = before.wrapping_sub(self.anchor.cycles);
+        let ns = match elapsed < self.trusted_cycles {
+            true => self.anchor.ns + ((elapsed * self.rate) >> 32),
+            false => self.anchor_anew(before, clock(), cycles()),
+        };
+        self.latest_ns = self.latest_ns.max(ns);
+        self.latest_ns
+    }
+
+    #[cold]
+    fn anchor_anew(&mut self, before: u64, ns: u64, after: u64) -> u64 {
+        self.trusted_cycles = 0;
+        if after.wrapping_sub(before) > WIDEST_BRACKET {
+            return ns;
+        }
+        self.anchor = Anchor { cycles: before.midpoint(after), ns };
+        let baseline = *self.baseline.get_or_insert(self.anchor);
+        if ns - baseline.ns >= BASELINE_NS {
+            let cycles = self.anchor.cycles.wrapping_sub(baseline.cycles);
+            let rate = (u128::from(ns - baseline.ns) << 32).checked_div(cycles.into()).unwrap_or(0) as u64;
+            self.rate = if rate.abs_diff(self.measured_rate) <= rate / 2000 { rate } else { 0 };
+            (self.measured_rate, self.baseline) = (rate, Some(self.anchor));
+        }
+        self.trusted_cycles = (TRUSTED_NS << 32).checked_div(self.rate).unwrap_or(0);
+        ns
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::Ticker;
+
+    /// Reads a ticker at uneven times for six hours. Returns its worst error, and the share of its
+    /// readings that needed the real clock.
+    fn drive(counter_at: impl Fn(u64) -> u64) -> (u64, f64) {
+        let (mut ticker, mut now, mut worst, mut latest) = (Ticker::NEW, 1u64, 0, 0);
+        let (mut readings, clock_readings) = (0u64, Cell::new(0u64));
+        while now < 6 * 3600 * 1_000_000_000 {
+            readings += 1;
+            now += if readings % 1000 == 0 { 10_000_000_000 } else { readings * 7919 % 50_000 };
+            let clock = || {
+                clock_readings.set(clock_readings.get() + 1);
+                now
+            };
+            let read = ticker.read(|| counter_at(now), clock);
+            assert!(read >= latest);
+            (worst, latest) = (worst.max(read.abs_diff(now)), read);
+        }
+        (worst, clock_readings.get() as f64 / readings as f64)
+    }
+
+    #[test]
+    fn it_stays_true_for_hours_while_the_clock_is_slewed() {
+        let wander = |ns: u64| 250e-6 * 1e12 * (ns as f64 / 1e12).sin();
+        let (worst_ns, real_share) = drive(|ns| (2.9 * (ns as f64 + wander(ns))) as u64);
+        assert!(worst_ns < 100 && real_share < 0.05, "{worst_ns} {real_share}");
+    }
+
+    #[test]
+    fn a_counter_that_jumps_or_stands_still_is_not_believed() {
+        let jumping = |ns: u64| (3 * ns).wrapping_add((ns / 7_000_000_001 % 2) << 40);
+        assert!(drive(jumping).0 < 100);
+        assert_eq!(drive(|_| 5), (0, 1.0));
+    }
+}
