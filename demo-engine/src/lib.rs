@@ -29,6 +29,9 @@ pub struct Options {
     /// Tokens in the longer of the two prompts
     #[arg(long, default_value_t = 6144, value_parser = clap::value_parser!(u32).range(64..=1 << 20))]
     tokens: u32,
+    /// Make this rank do its MLP four times over, as a throttled device would be slow
+    #[arg(long, value_name = "RANK", value_parser = clap::value_parser!(u32).range(..RANKS as i64))]
+    slow_rank: Option<u32>,
     /// Run as this rank, with the other rank's socket as stdin
     #[arg(long, hide = true)]
     rank: Option<u32>,
@@ -62,10 +65,12 @@ fn run_rank(options: &Options, rank: u32) -> Result<String> {
     trace_runtime::set_world_size(RANKS as u32);
     let tokens = options.tokens as usize;
     let link = link::Link::from_stdin(rank)?;
-    let mut model = model::Model::new(rank, options.keys, planner::Limits::for_prompt(tokens), link);
+    let mlp_repeats = if options.slow_rank == Some(rank) { 4 } else { 1 };
+    let mut model =
+        model::Model::new(rank, options.keys, mlp_repeats, planner::Limits::for_prompt(tokens), link);
     let mut digest = Sha256::new();
     for batch in scheduler::batches(tokens) {
         digest.update(model.execute(&batch)?.to_bytes());
     }
-    Ok(digest.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+    Ok(trace_runtime::__private::hex(&digest.finalize()))
 }

@@ -22,11 +22,17 @@ struct Layer {
     head: Head,
     up: Matrix,
     down: Matrix,
+    mlp_repeats: u32,
 }
 
 impl Layer {
     #[trace_execution]
     fn mlp(&self, hidden: &Matrix) -> Matrix {
+        (1..self.mlp_repeats).for_each(|_| drop(std::hint::black_box(self.feed_forward(hidden))));
+        self.feed_forward(hidden)
+    }
+
+    fn feed_forward(&self, hidden: &Matrix) -> Matrix {
         let mut inner = hidden.normalized().project(&self.up);
         inner.values.iter_mut().for_each(|value| *value /= 1.0 + (-*value).exp());
         inner.project(&self.down)
@@ -40,7 +46,7 @@ pub(crate) struct Model {
 }
 
 impl Model {
-    pub(crate) fn new(rank: u32, keys: Format, limits: Limits, link: Link) -> Self {
+    pub(crate) fn new(rank: u32, keys: Format, mlp_repeats: u32, limits: Limits, link: Link) -> Self {
         let layer = |number: u64| {
             let (shared_seed, own_seed) = (number * 100, number * 100 + 10 * (1 + u64::from(rank)));
             Layer {
@@ -48,6 +54,7 @@ impl Model {
                 head: Head::new(own_seed),
                 up: Matrix::random(own_seed + 3, MLP_WIDTH, HIDDEN),
                 down: Matrix::random(own_seed + 4, HIDDEN, MLP_WIDTH),
+                mlp_repeats,
             }
         };
         Self { layers: (1..=LAYERS).map(layer).collect(), limits, link }

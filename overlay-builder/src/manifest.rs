@@ -53,7 +53,7 @@ pub(crate) struct FileRecord {
 }
 
 pub(crate) fn sha256(bytes: &[u8]) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+    trace_runtime::__private::hex(&Sha256::digest(bytes))
 }
 
 /// Replaces one spelling of the overlay hash by another of the same length. A file holds it once.

@@ -1,24 +1,29 @@
 //! The command that users type. It launches and presents; the answers come from `trace-report`.
 
 mod ab;
+mod answer;
 mod demo;
 mod doctor;
 mod envfile;
+mod export;
+mod input;
 mod launch;
-mod render;
+mod present;
+mod questions;
 mod run;
+mod watch;
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Args, Parser, Subcommand};
-use trace_report::Trace;
+use clap::{CommandFactory, Parser};
+
+use answer::Answer;
 
 /// Says which phase, layer and rank makes an LLM prefill slow.
 #[derive(Parser)]
-#[command(version)]
+#[command(name = "prefill-trace", version)]
 enum Command {
     /// Trace a small sparse-attention engine on two ranks, and report on it. Needs no GPU.
     Demo {
@@ -28,6 +33,9 @@ enum Command {
         /// Tokens in the longer of the two prompts
         #[arg(long)]
         tokens: Option<u32>,
+        /// Make rank 0 or 1 do its MLP four times over, to see it named
+        #[arg(long, value_name = "RANK")]
+        slow_rank: Option<u32>,
     },
     /// Check that tracing works on this machine, and measure what it costs.
     Doctor(doctor::Options),
@@ -53,102 +61,74 @@ enum Command {
         name: String,
     },
     /// Show where a trace's time went.
-    Report(Input),
+    Report(questions::ReportOptions),
     /// Exit with 1 if a trace is incomplete.
-    Check(Input),
-    #[command(flatten)]
-    Internal(Internal),
-}
-
-#[derive(Subcommand)]
-enum Internal {
+    Check(questions::CheckOptions),
+    /// Model how each phase grows with the prefix, and predict a longer prompt.
+    Fit(questions::FitOptions),
+    /// Compare two runs on chunks of like shape.
+    Diff(questions::DiffOptions),
+    /// Write a trace as a timeline, a web page or a table.
+    Export(export::Options),
+    /// Show each rank of a live job, and which one is to blame for a stall.
+    Watch(watch::Options),
+    /// Stop recording new chunks in the engines that write to a folder.
+    Pause {
+        /// Their PREFILL_TRACE_DIR
+        dir: PathBuf,
+    },
+    /// Record again after `pause`.
+    Resume {
+        /// Their PREFILL_TRACE_DIR
+        dir: PathBuf,
+    },
+    /// Print a script that completes this command in a shell.
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
     #[command(hide = true)]
     DemoEngine(demo_engine::Options),
 }
 
-#[derive(Args)]
-struct Input {
-    /// Trace files, or folders of them
-    #[arg(required = true, value_name = "PATH")]
-    paths: Vec<PathBuf>,
-    /// Which run to read, by name or number, if the files hold several
-    #[arg(long)]
-    run: Option<String>,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-}
-
-impl Input {
-    fn read(&self) -> Result<Trace> {
-        Ok(Trace::read(&self.paths, self.run.as_deref())?)
-    }
-}
-
-/// What a command prints, and its exit status.
-struct Answer {
-    text: String,
-    status: u8,
-}
-
-impl Answer {
-    fn text(text: String) -> Self {
-        Self { text, status: 0 }
-    }
-
-    fn new(
-        data: &impl serde::Serialize,
-        as_json: bool,
-        render: impl FnOnce() -> String,
-        passed: bool,
-    ) -> Result<Self> {
-        let text = if as_json { serde_json::to_string_pretty(data)? + "\n" } else { render() };
-        Ok(Self { text, status: u8::from(!passed) })
-    }
-}
-
 fn answer(command: Command) -> Result<Answer> {
     match command {
-        Command::Demo { out, tokens } => Ok(Answer::text(demo::run(out, tokens)?)),
+        Command::Demo { out, tokens, slow_rank } => Ok(Answer::text(demo::run(out, tokens, slow_rank)?)),
         Command::Doctor(options) => {
             let found = doctor::examine(&options);
-            Answer::new(&found, options.json, || found.to_string(), found.passed)
+            Ok(Answer::new(&found, options.json, || found.to_string())?.failing_if(!found.passed))
         }
         Command::Run { out, launch } => Ok(Answer { text: String::new(), status: run::run(&launch, out)? }),
         Command::Ab(options) => {
             let comparison = ab::compare(&options)?;
-            Answer::new(
-                &comparison,
-                options.json,
-                || comparison.to_string(),
-                comparison.outputs_identical != Some(false),
-            )
+            let answer = Answer::new(&comparison, options.json, || comparison.to_string())?;
+            Ok(answer.failing_if(comparison.outputs_identical == Some(false)))
         }
         Command::Env { file, format, name } => Ok(Answer::text(envfile::write(&file, format, &name)?)),
-        Command::Report(input) => {
-            let report = input.read()?.report();
-            Answer::new(&report, input.json, || render::report(&report), true)
+        Command::Report(options) => questions::report(&options),
+        Command::Check(options) => questions::check(&options),
+        Command::Fit(options) => questions::fit(&options),
+        Command::Diff(options) => questions::diff(&options),
+        Command::Export(options) => export::run(&options).map(|()| Answer::default()),
+        Command::Watch(options) => watch::run(&options).map(|()| Answer::default()),
+        Command::Pause { dir } => watch::set_paused(&dir, true).map(Answer::text),
+        Command::Resume { dir } => watch::set_paused(&dir, false).map(Answer::text),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "prefill-trace", &mut script);
+            Ok(Answer::text(String::from_utf8(script)?))
         }
-        Command::Check(input) => {
-            let problems = input.read()?.problems();
-            let data = serde_json::json!({ "complete": problems.is_empty(), "problems": problems });
-            Answer::new(&data, input.json, || render::verdict(&problems), problems.is_empty())
-        }
-        Command::Internal(Internal::DemoEngine(options)) => {
-            demo_engine::run(&options).map(|()| Answer::text(String::new()))
-        }
+        Command::DemoEngine(options) => demo_engine::run(&options).map(|()| Answer::default()),
     }
 }
 
 fn main() -> ExitCode {
-    let print = |answer: Answer| match io::stdout().write_all(answer.text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(answer.status),
-    };
-    match answer(Command::parse()).and_then(print) {
+    match answer(Command::parse()).and_then(Answer::print) {
         Ok(status) => ExitCode::from(status),
+        Err(error) if answer::is_reader_gone(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            let lines: Vec<_> = format!("{error:#}").lines().map(present::plain).collect();
+            answer::say(format_args!("error: {}", lines.join("\n")));
             ExitCode::from(2)
         }
     }

@@ -6,7 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use anyhow::Result;
 
 use crate::launch::{self, Launch};
-use crate::{envfile, render};
+use crate::{envfile, present};
 
 /// Returns the command's exit status.
 pub(crate) fn run(options: &launch::Options, out: Option<PathBuf>) -> Result<u8> {
@@ -37,7 +37,7 @@ pub(crate) fn run(options: &launch::Options, out: Option<PathBuf>) -> Result<u8>
     match launch.read_trace(&files) {
         Ok(trace) => {
             let folder = shlex::try_quote(&dir.to_string_lossy())?.into_owned();
-            eprintln!("\n{}\nMore: prefill-trace report {folder}", render::short_report(&trace.report()));
+            eprintln!("\n{}\nMore: prefill-trace report {folder}", present::short_report(&trace.report()));
         }
         Err(error) => eprintln!("prefill-trace: {error:#}"),
     }

@@ -1,22 +1,57 @@
 //! Reads traces and answers questions about them. Everything here returns data; the
-//! `prefill-trace` command renders it.
+//! `prefill-trace` command renders it. The answers serialize to that command's JSON.
+//!
+//! ```
+//! use trace_report::{Filter, Trace};
+//!
+//! # let file = std::env::temp_dir().join(format!("report-doc-{}.jsonl", std::process::id()));
+//! std::fs::write(&file, r#"{"phase":"indexer.topk","rank":0,"wall_ms":2.5}"#)?;
+//! let report = Trace::read(&[file.clone()], None, Filter::default())?.report();
+//! assert_eq!((&*report.phases[0].phase, report.phases[0].total_ms), ("indexer.topk", 2.5));
+//! # std::fs::remove_file(file)?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 #![warn(missing_docs)]
 
+mod batches;
 mod collectives;
-mod flat;
+mod diff;
+mod export;
+mod filter;
+mod fit;
 mod model;
+mod names;
+mod omissions;
+mod pairing;
 mod phases;
+mod plans;
 mod prefix;
 mod problems;
+mod rates;
 mod read;
+mod regression;
 mod report;
-mod row;
-mod runs;
+mod request;
+mod slow;
+mod statistics;
+mod watch;
+mod whereabouts;
 
-pub use collectives::Straggler;
-pub use model::{Clock, Trace};
-pub use phases::{PhaseSummary, percentile};
+pub use collectives::{Collective, Straggler};
+pub use diff::{Diff, PhaseChange, Verdict};
+pub use export::Format;
+pub use filter::Filter;
+pub use fit::{Fit, PhaseFit, PhasePrediction, Prediction};
+pub use model::{Clock, Layer, Trace, is_collective};
+pub use phases::{HeatCell, LayerPhases, PhaseSummary, RankPhases};
+pub use plans::Plans;
 pub use prefix::{PhaseCost, PrefixRange};
+pub use rates::{LaunchBound, Throughput};
 pub use read::ReadError;
 pub use report::{Report, Skipped};
+pub use request::{RequestChunk, RequestPath};
+pub use slow::{Growth, SlowChunk};
+pub use statistics::{percentile, t_quantile};
+pub use watch::{RankState, RankStatus, RecentPhase, Status, StuckOn};
+pub use whereabouts::{GpuPosition, LastSeen, Position};

@@ -1,22 +1,31 @@
-//! A trace in memory.
+//! A trace in memory. It keeps each span's time, for percentiles, and each chunk's totals; the rows
+//! themselves are not kept.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::path::PathBuf;
-use std::rc::Rc;
 
+use foldhash::{HashMap, HashSet};
 use serde::Serialize;
 
-use crate::row::{Close, Gap, Open};
+use crate::filter::Filter;
+use crate::names::{Name, Names};
+use crate::plans::Plans;
+use crate::read::own_rows::{Close, Gap, Open};
+use crate::whereabouts::LastSeen;
 
 /// The rows of one run: all its ranks, and one launch of each.
 pub struct Trace {
     pub(crate) recordings: Vec<Recording>,
     /// Lines that could not be read, which may belong to any run.
     pub(crate) damage: Vec<String>,
+    pub(crate) files: Vec<PathBuf>,
+    pub(crate) names: Names,
+    pub(crate) filter: Filter,
 }
 
 /// What measured a time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Clock {
     /// CUDA events.
@@ -25,49 +34,183 @@ pub enum Clock {
     Host,
 }
 
+/// The value of a `layer` field.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(untagged)]
+pub enum Layer {
+    /// An index.
+    Number(i64),
+    /// Anything else.
+    Name(String),
+}
+
+impl fmt::Display for Layer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(f),
+            Self::Name(name) => name.fmt(f),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum LayerId {
+    Number(i32),
+    Name(Name),
+}
+
+/// A phase on one clock. No figure spans two of these.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Key(u32);
+
+impl Key {
+    pub(crate) fn new(phase: Name, clock: Clock) -> Self {
+        Self(phase.0 << 1 | clock as u32)
+    }
+
+    pub(crate) fn phase(self) -> Name {
+        Name(self.0 >> 1)
+    }
+
+    pub(crate) fn clock(self) -> Clock {
+        if self.0 & 1 == 0 { Clock::Cuda } else { Clock::Host }
+    }
+
+    pub(crate) fn is_chunk_total(self) -> bool {
+        self.phase() == Name::CHUNK_TOTAL
+    }
+
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
 /// What one rank of one process wrote.
 #[derive(Default)]
 pub(crate) struct Recording {
-    pub(crate) path: PathBuf,
+    /// Where its rows are. The first one names it in messages.
+    pub(crate) stretches: Vec<Stretch>,
     pub(crate) rank: u32,
     pub(crate) run: String,
-    /// Flat rows have none.
+    /// That of its earliest segment. Flat rows have none.
     pub(crate) open: Option<Open>,
     pub(crate) close: Option<Close>,
+    pub(crate) segments: BTreeSet<u64>,
+    pub(crate) copied_segments: usize,
     pub(crate) last_host_ns: u64,
-    pub(crate) chunks: BTreeMap<u64, Chunk>,
-    pub(crate) spans: Vec<Span>,
-    pub(crate) noted: BTreeSet<Rc<str>>,
-    pub(crate) gaps: Vec<Gap>,
+    pub(crate) span_count: u64,
+    /// For flat rows only.
+    pub(crate) events: Vec<u64>,
+    /// In order of their steps.
+    pub(crate) chunks: Vec<Chunk>,
+    pub(crate) cells: HashMap<(Key, Option<LayerId>), Cell>,
+    pub(crate) amounts: HashMap<(Key, Name), Amount>,
+    pub(crate) plans: Plans,
+    pub(crate) fired: HashSet<Name>,
+    pub(crate) gaps: BTreeMap<String, Gap>,
     /// A phase, and why it was not timed.
     pub(crate) skips: BTreeSet<(String, String)>,
+    /// Steps at which recording was paused (true) or resumed.
+    pub(crate) pauses: BTreeSet<(u64, bool)>,
+    pub(crate) last_seen: Option<LastSeen>,
+}
+
+/// Lines of a file, among which those of the recording's rank are its own.
+pub(crate) struct Stretch {
+    pub(crate) file: usize,
+    pub(crate) lines: std::ops::RangeInclusive<u64>,
+}
+
+/// The selected spans of one phase, clock and layer.
+#[derive(Default)]
+pub(crate) struct Cell {
+    pub(crate) times: Vec<f64>,
+    pub(crate) failed: usize,
+    pub(crate) total_ms: f64,
+    pub(crate) self_ms: f64,
+    /// The part of `total_ms` in chunks whose `chunk.total` is on the same clock.
+    pub(crate) in_chunks_ms: f64,
+    pub(crate) launch_bound: usize,
+    pub(crate) launch_bound_self_ms: f64,
+}
+
+#[derive(Default)]
+pub(crate) struct Amount {
+    pub(crate) sum: f64,
+    pub(crate) ms: f64,
+}
+
+/// The work in a batch.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Shape {
+    pub(crate) prefill_tokens: f64,
+    /// New tokens, decodes included.
+    pub(crate) tokens: f64,
+    /// Each new token times the tokens that were cached before its chunk.
+    pub(crate) cached_pairs: f64,
+    /// That, and the pairs within the chunk: new tokens times context.
+    pub(crate) pairs: f64,
+    pub(crate) longest_prefix: u64,
+}
+
+impl Shape {
+    pub(crate) fn add_prefill(&mut self, prefix: u64, new: f64) {
+        self.prefill_tokens += new;
+        self.tokens += new;
+        self.cached_pairs += new * prefix as f64;
+        self.pairs += new * (prefix as f64 + new / 2.0);
+        self.longest_prefix = self.longest_prefix.max(prefix);
+    }
+
+    pub(crate) fn add_decodes(&mut self, tokens: f64, context: f64) {
+        self.tokens += tokens;
+        self.cached_pairs += context;
+        self.pairs += context;
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct Chunk {
+    pub(crate) step: u64,
     /// The ids of its members' chunks, which are the same on every rank that ran it. It is empty
     /// for a step that only decodes.
-    pub(crate) identity: String,
-    pub(crate) longest_prefix: u64,
+    pub(crate) identity: Box<str>,
+    pub(crate) shape: Shape,
+    /// The prefix and new tokens of the request that the filter follows.
+    pub(crate) followed: Option<(u64, u64)>,
+    pub(crate) is_selected: bool,
     pub(crate) has_begun: bool,
     pub(crate) has_ended: bool,
+    pub(crate) has_failed: bool,
+    /// Whether every span that it started is here.
+    pub(crate) is_whole: bool,
+    /// Its lowest and highest event numbers.
+    pub(crate) events: Option<(u64, u64)>,
+    pub(crate) costs: Box<[Cost]>,
+    /// In order of starting.
+    pub(crate) meetings: Box<[Meeting]>,
 }
 
-pub(crate) struct Span {
-    pub(crate) phase: Rc<str>,
-    pub(crate) step: Option<u64>,
-    pub(crate) event: Option<u64>,
-    pub(crate) parent: Option<u64>,
-    pub(crate) thread: Option<u64>,
-    pub(crate) host_start_ns: u64,
-    pub(crate) wall_ms: f64,
-    pub(crate) clock: Clock,
-    /// Its time and start on that clock.
-    pub(crate) ms: f64,
-    pub(crate) start_ns: Option<u64>,
-    pub(crate) stream: Option<u64>,
-    pub(crate) failed: bool,
-    pub(crate) group: Option<Rc<str>>,
+#[derive(Clone, Copy)]
+pub(crate) struct Cost {
+    pub(crate) key: Key,
+    pub(crate) count: u32,
+    pub(crate) total_ms: f32,
+    pub(crate) self_ms: f32,
+}
+
+/// One rank's part in a collective.
+pub(crate) struct Meeting {
+    pub(crate) key: Key,
+    pub(crate) group: Option<Name>,
+    pub(crate) ms: f32,
+    pub(crate) end_ns: u64,
+}
+
+impl Chunk {
+    pub(crate) fn total(&self) -> Option<&Cost> {
+        self.costs.iter().find(|cost| cost.key.is_chunk_total())
+    }
 }
 
 impl Recording {
@@ -75,14 +218,45 @@ impl Recording {
         self.open.as_ref()?.groups.get(group).copied()
     }
 
-    /// Where each span's parent stands in `spans`.
-    pub(crate) fn parents(&self) -> Vec<Option<usize>> {
-        let places: HashMap<_, _> =
-            self.spans.iter().enumerate().filter_map(|(place, span)| Some((span.event?, place))).collect();
-        // A parent starts first. Insisting on that keeps a damaged trace from forming a cycle.
-        let is_possible = |span: &Span, parent: &u64| self.open.is_none() || Some(*parent) < span.event;
-        let parent =
-            |span: &Span| places.get(&span.parent.filter(|parent| is_possible(span, parent))?).copied();
-        self.spans.iter().map(parent).collect()
+    /// How many segments before its first are gone.
+    pub(crate) fn expired_segments(&self) -> u64 {
+        self.segments.first().copied().unwrap_or(0)
     }
+
+    /// A rank's first chunk loads kernels and fills caches.
+    pub(crate) fn is_first(&self, chunk: &Chunk) -> bool {
+        self.expired_segments() == 0 && self.chunks.first().is_some_and(|first| first.step == chunk.step)
+    }
+}
+
+impl Trace {
+    /// The recordings of the ranks that the filter keeps.
+    pub(crate) fn selected(&self) -> impl Iterator<Item = &Recording> + Clone {
+        self.recordings.iter().filter(|recording| self.filter.keeps_rank(recording.rank))
+    }
+
+    pub(crate) fn phase(&self, key: Key) -> &str {
+        &self.names[key.phase()]
+    }
+
+    /// Whether the filter keeps this phase.
+    pub(crate) fn shows(&self, key: Key) -> bool {
+        self.filter.keeps_phase(self.phase(key))
+    }
+
+    pub(crate) fn layer(&self, id: LayerId) -> Layer {
+        match id {
+            LayerId::Number(number) => Layer::Number(number.into()),
+            LayerId::Name(name) => Layer::Name(self.names[name].into()),
+        }
+    }
+
+    pub(crate) fn ranks(&self) -> BTreeSet<u32> {
+        self.recordings.iter().map(|recording| recording.rank).collect()
+    }
+}
+
+/// Whether a phase is one in which ranks wait for each other.
+pub fn is_collective(phase: &str) -> bool {
+    phase.starts_with("collective.")
 }

@@ -1,12 +1,13 @@
-//! Where the time went, by phase.
+//! Where the time went: by phase, and by phase within each layer and rank.
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::model::{Clock, Recording, Span, Trace};
+use crate::model::{Cell, Clock, Key, Layer, Recording, Trace, is_collective};
+use crate::statistics::{percent, percentile};
 
-/// One phase on one clock, over all ranks.
+/// One phase on one clock.
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
 pub struct PhaseSummary {
@@ -22,92 +23,153 @@ pub struct PhaseSummary {
     pub total_ms: f64,
     /// The part of their time that no child on the same clock covers.
     pub self_ms: f64,
+    /// Their time as a share of `chunk.total` on the same clock, if there is any.
+    pub chunk_percent: Option<f64>,
     /// The median span.
     pub median_ms: f64,
     /// The 95th percentile.
     pub p95_ms: f64,
 }
 
-/// The value at `fraction` of sorted values, interpolated linearly. NaN if there are none.
-pub fn percentile(sorted: &[f64], fraction: f64) -> f64 {
-    let Some(last) = sorted.len().checked_sub(1) else { return f64::NAN };
-    let place = fraction * last as f64;
-    let (below, above) = (sorted[place.floor() as usize], sorted[place.ceil() as usize]);
-    below + (above - below) * place.fract()
-}
-
-/// A span, and what it adds to its phase's figures.
-pub(crate) struct Share<'a> {
-    pub(crate) span: &'a Span,
-    pub(crate) total_ms: f64,
-    self_ms: f64,
-}
-
-pub(crate) fn shares(recording: &Recording) -> Vec<Share<'_>> {
-    let (spans, parents) = (&recording.spans, recording.parents());
-    let mut children = vec![Vec::new(); spans.len()];
-    for (span, parent) in spans.iter().zip(&parents) {
-        if let Some(parent) = parent.filter(|&parent| spans[parent].clock == span.clock) {
-            children[parent].push(span);
-        }
-    }
-    let share = |(place, span): (usize, _)| {
-        let span: &Span = span;
-        let mut ancestors = std::iter::successors(parents[place], |&parent| parents[parent]);
-        let is_repeat =
-            ancestors.any(|above| (&spans[above].phase, spans[above].clock) == (&span.phase, span.clock));
-        let self_ms = (span.ms - covered_ms(span, &children[place])).max(0.0);
-        Share { span, total_ms: if is_repeat { 0.0 } else { span.ms }, self_ms }
-    };
-    spans.iter().enumerate().map(share).collect()
-}
-
-/// How much of `parent` its children cover, counting overlaps once.
-fn covered_ms(parent: &Span, children: &[&Span]) -> f64 {
-    // These run one after another, and their durations are more exact than their starts.
-    let is_in_line = |child: &&Span| {
-        parent.clock == Clock::Cuda && (child.stream, child.thread) == (parent.stream, parent.thread)
-    };
-    let interval = |child: &&Span| {
-        let start = (i128::from(child.start_ns?) - i128::from(parent.start_ns?)) as f64 / 1e6;
-        Some((start.max(0.0), (start + child.ms).min(parent.ms)))
-    };
-    let intervals: Option<Vec<_>> = children.iter().map(interval).collect();
-    let Some(mut intervals) = intervals.filter(|_| !children.iter().all(is_in_line)) else {
-        return children.iter().map(|child| child.ms).sum();
-    };
-    intervals.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let (mut covered, mut reached) = (0.0, 0.0f64);
-    for (start, end) in intervals {
-        covered += (end - start.max(reached)).max(0.0);
-        reached = reached.max(end);
-    }
-    covered
-}
-
-impl Trace {
+/// The phases of one layer, over all ranks.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct LayerPhases {
+    /// The layer.
+    pub layer: Layer,
     /// Costliest first.
+    pub phases: Vec<PhaseSummary>,
+}
+
+/// The phases of one rank.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct RankPhases {
+    /// The rank.
+    pub rank: u32,
+    /// Costliest first.
+    pub phases: Vec<PhaseSummary>,
+}
+
+/// One rank's own work in one layer.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct HeatCell {
+    /// The layer.
+    pub layer: Layer,
+    /// The rank.
+    pub rank: u32,
+    /// The clock.
+    pub clock: Clock,
+    /// Self time outside collectives, in which the other ranks make up for a slow one by waiting.
+    pub own_ms: f64,
+}
+
+struct Entry<'a> {
+    key: Key,
+    layer: Option<Layer>,
+    rank: u32,
+    cell: &'a Cell,
+}
+
+/// A trace's selected cells, in an order that does not depend on hashing, so that sums repeat exactly.
+pub(crate) struct Cells<'a> {
+    trace: &'a Trace,
+    entries: Vec<Entry<'a>>,
+}
+
+impl<'a> Cells<'a> {
+    pub(crate) fn new(trace: &'a Trace) -> Self {
+        let entries_of = |recording: &'a Recording| {
+            recording.cells.iter().filter(|((key, _), _)| trace.shows(*key)).map(|(&(key, layer), cell)| {
+                Entry { key, layer: layer.map(|layer| trace.layer(layer)), rank: recording.rank, cell }
+            })
+        };
+        let mut entries: Vec<_> = trace.selected().flat_map(entries_of).collect();
+        let name = |entry: &Entry<'_>| (entry.key.clock(), trace.phase(entry.key));
+        entries.sort_by(|a, b| (name(a), &a.layer, a.rank).cmp(&(name(b), &b.layer, b.rank)));
+        Self { trace, entries }
+    }
+
+    /// Each phase's cells.
+    pub(crate) fn by_key(&self) -> impl Iterator<Item = (Key, impl Iterator<Item = &Cell> + Clone)> {
+        let groups = self.entries.chunk_by(|a, b| a.key == b.key);
+        groups.map(|group| (group[0].key, group.iter().map(|entry| entry.cell)))
+    }
+
     pub(crate) fn phases(&self) -> Vec<PhaseSummary> {
-        let mut phases = BTreeMap::<_, Vec<Share>>::new();
-        for share in self.recordings.iter().flat_map(shares) {
-            phases.entry((share.span.clock, &*share.span.phase)).or_default().push(share);
+        self.summarize(&Vec::from_iter(&self.entries), chunk_ms(self.trace.selected()))
+    }
+
+    pub(crate) fn by_layer(&self) -> Vec<LayerPhases> {
+        let chunk_ms = chunk_ms(self.trace.selected());
+        let layers = self.grouped(|entry| entry.layer.clone()).into_iter();
+        layers
+            .map(|(layer, entries)| LayerPhases { layer, phases: self.summarize(&entries, chunk_ms) })
+            .collect()
+    }
+
+    pub(crate) fn by_rank(&self) -> Vec<RankPhases> {
+        let recordings = &self.trace.recordings;
+        let summarize = |(rank, entries): (u32, Vec<_>)| {
+            let from = &recordings[recordings.partition_point(|recording| recording.rank < rank)..];
+            let own = from.iter().take_while(|recording| recording.rank == rank);
+            RankPhases { rank, phases: self.summarize(&entries, chunk_ms(own)) }
+        };
+        self.grouped(|entry| Some(entry.rank)).into_iter().map(summarize).collect()
+    }
+
+    pub(crate) fn layer_by_rank(&self) -> Vec<HeatCell> {
+        let place = |entry: &Entry<'_>| {
+            let is_own = !is_collective(self.trace.phase(entry.key));
+            Some((entry.key.clock(), entry.layer.clone().filter(|_| is_own)?, entry.rank))
+        };
+        let heat = |((clock, layer, rank), entries): (_, Vec<&Entry<'_>>)| HeatCell {
+            layer,
+            rank,
+            clock,
+            own_ms: entries.iter().map(|entry| entry.cell.self_ms).sum(),
+        };
+        self.grouped(place).into_iter().map(heat).collect()
+    }
+
+    fn grouped<G: Ord>(&self, group: impl Fn(&Entry<'_>) -> Option<G>) -> BTreeMap<G, Vec<&Entry<'a>>> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for (group, entry) in self.entries.iter().filter_map(|entry| Some((group(entry)?, entry))) {
+            groups.entry(group).or_default().push(entry);
         }
-        let summarize = |((clock, phase), shares): ((Clock, &str), Vec<Share>)| {
-            let mut times: Vec<_> = shares.iter().map(|share| share.span.ms).collect();
-            times.sort_by(f64::total_cmp);
+        groups
+    }
+
+    /// Costliest first.
+    fn summarize(&self, entries: &[&Entry<'_>], chunk_ms: [f64; 2]) -> Vec<PhaseSummary> {
+        let summarize = |entries: &[&Entry<'_>]| {
+            let (key, sum) =
+                (entries[0].key, |part: fn(&Cell) -> f64| entries.iter().map(|entry| part(entry.cell)).sum());
+            let mut times = entries.iter().map(|entry| &entry.cell.times[..]).collect::<Vec<_>>().concat();
             PhaseSummary {
-                phase: phase.into(),
-                clock,
-                count: shares.len(),
-                failed: shares.iter().filter(|share| share.span.failed).count(),
-                total_ms: shares.iter().map(|share| share.total_ms).sum(),
-                self_ms: shares.iter().map(|share| share.self_ms).sum(),
-                median_ms: percentile(&times, 0.5),
-                p95_ms: percentile(&times, 0.95),
+                phase: self.trace.phase(key).into(),
+                clock: key.clock(),
+                count: times.len(),
+                failed: entries.iter().map(|entry| entry.cell.failed).sum(),
+                total_ms: sum(|cell| cell.total_ms),
+                self_ms: sum(|cell| cell.self_ms),
+                chunk_percent: percent(sum(|cell| cell.in_chunks_ms), chunk_ms[key.clock() as usize]),
+                median_ms: percentile(&mut times, 0.5),
+                p95_ms: percentile(&mut times, 0.95),
             }
         };
-        let mut summaries: Vec<_> = phases.into_iter().map(summarize).collect();
+        let mut summaries: Vec<_> = entries.chunk_by(|a, b| a.key == b.key).map(summarize).collect();
         summaries.sort_by(|a, b| a.clock.cmp(&b.clock).then(b.total_ms.total_cmp(&a.total_ms)));
         summaries
     }
+}
+
+/// The time of the selected chunks, by clock.
+pub(crate) fn chunk_ms<'a>(recordings: impl Iterator<Item = &'a Recording>) -> [f64; 2] {
+    let mut sums = [0.0; 2];
+    for (&(key, _), cell) in recordings.flat_map(|recording| &recording.cells) {
+        sums[key.clock() as usize] += if key.is_chunk_total() { cell.total_ms } else { 0.0 };
+    }
+    sums
 }

@@ -1,13 +1,12 @@
-//! How each phase's cost changes as the prefix grows.
+//! Each phase's cost in chunks with short and with long prefixes.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
+use foldhash::HashMap;
 use serde::Serialize;
 
-use crate::model::{Clock, Recording, Trace};
-use crate::phases::shares;
-
-const RANGES: usize = 4;
+use crate::model::{Chunk, Clock, Key, Trace};
+use crate::statistics::percent;
 
 /// The chunks whose longest prefix lies in a range.
 #[derive(Debug, Serialize)]
@@ -17,11 +16,13 @@ pub struct PrefixRange {
     pub min_prefix_tokens: u64,
     /// The longest of their prefixes.
     pub max_prefix_tokens: u64,
-    /// What each phase costs in them.
+    /// How many they are. Each rank's counts.
+    pub chunks: usize,
+    /// What each phase costs in them, costliest first.
     pub phases: Vec<PhaseCost>,
 }
 
-/// A phase's mean time in a chunk, on a rank.
+/// A phase's time in a range of prefixes.
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
 pub struct PhaseCost {
@@ -29,53 +30,72 @@ pub struct PhaseCost {
     pub phase: String,
     /// The clock that measured it.
     pub clock: Clock,
-    /// The mean time.
+    /// How many spans there are.
+    pub count: u64,
+    /// Their time over all ranks.
+    pub total_ms: f64,
+    /// The part that no child covers.
+    pub self_ms: f64,
+    /// Their time as a share of `chunk.total` on the same clock.
+    pub chunk_percent: Option<f64>,
+    /// The mean time in a chunk, on a rank.
     pub ms_per_chunk: f64,
 }
 
-/// A step's prefix, if the step counts. A rank's first chunk loads kernels and fills caches, which
-/// on a GPU takes longer than the work, and would hide any growth.
-fn prefix_of(recording: &Recording, step: u64) -> Option<u64> {
-    let (first, chunk) = (*recording.chunks.keys().next()?, recording.chunks.get(&step)?);
-    (step != first && !chunk.identity.is_empty()).then_some(chunk.longest_prefix)
-}
-
 impl Trace {
-    /// Up to four ranges, with about as many distinct prefixes in each. Each rank's first chunk is
-    /// left out, and so are steps that only decode.
-    pub(crate) fn by_prefix(&self) -> Vec<PrefixRange> {
-        let chunks = || {
-            let recordings = self.recordings.iter();
-            recordings
-                .flat_map(|recording| recording.chunks.keys().filter_map(|&step| prefix_of(recording, step)))
-        };
-        let prefixes: Vec<_> = chunks().collect::<BTreeSet<_>>().into_iter().collect();
-        let count = RANGES.min(prefixes.len());
-        let range_of: HashMap<_, _> =
-            prefixes.iter().enumerate().map(|(at, &prefix)| (prefix, at * count / prefixes.len())).collect();
-
-        let mut totals = vec![BTreeMap::<_, f64>::new(); count];
-        for recording in &self.recordings {
-            for share in shares(recording) {
-                if let Some(prefix) = share.span.step.and_then(|step| prefix_of(recording, step)) {
-                    let phase = (&*share.span.phase, share.span.clock);
-                    *totals[range_of[&prefix]].entry(phase).or_default() += share.total_ms;
-                }
-            }
-        }
-        let describe = |(range, totals): (usize, BTreeMap<(&str, Clock), f64>)| {
-            let own: Vec<_> = chunks().filter(|prefix| range_of[prefix] == range).collect();
-            let cost = |((phase, clock), ms): ((&str, Clock), f64)| PhaseCost {
-                phase: phase.into(),
-                clock,
-                ms_per_chunk: ms / own.len() as f64,
+    /// Up to `most` ranges, with about as many distinct prefixes in each. Each rank's first chunk is left
+    /// out, since on a GPU its set-up takes longer than the work and would hide any growth.
+    pub fn by_prefix(&self, most: usize) -> Vec<PrefixRange> {
+        let counted = self.selected().flat_map(|recording| {
+            let counts = |chunk: &&Chunk| chunk.is_selected && chunk.is_whole && !chunk.identity.is_empty();
+            recording.chunks.iter().filter(counts).filter(|chunk| !recording.is_first(chunk))
+        });
+        let prefixes =
+            Vec::from_iter(counted.clone().map(|chunk| chunk.shape.longest_prefix).collect::<BTreeSet<_>>());
+        let count = most.min(prefixes.len());
+        let describe = |range: usize| {
+            let [first, stop] = [range, range + 1].map(|range| (range * prefixes.len()).div_ceil(count));
+            let (min_prefix_tokens, max_prefix_tokens) = (prefixes[first], prefixes[stop - 1]);
+            let is_inside = |chunk: &&Chunk| {
+                (min_prefix_tokens..=max_prefix_tokens).contains(&chunk.shape.longest_prefix)
             };
+            let inside = counted.clone().filter(is_inside);
             PrefixRange {
-                min_prefix_tokens: own.iter().copied().min().unwrap_or(0),
-                max_prefix_tokens: own.iter().copied().max().unwrap_or(0),
-                phases: totals.into_iter().map(cost).collect(),
+                min_prefix_tokens,
+                max_prefix_tokens,
+                chunks: inside.clone().count(),
+                phases: self.costs_in(inside),
             }
         };
-        totals.into_iter().enumerate().map(describe).collect()
+        (0..count).map(describe).collect()
+    }
+
+    fn costs_in<'a>(&self, chunks: impl Iterator<Item = &'a Chunk> + Clone) -> Vec<PhaseCost> {
+        let (mut sums, mut chunk_ms) = (HashMap::<Key, (u64, f64, f64)>::default(), [0.0; 2]);
+        for cost in chunks.clone().flat_map(|chunk| &chunk.costs) {
+            let sum = sums.entry(cost.key).or_default();
+            *sum = (
+                sum.0 + u64::from(cost.count),
+                sum.1 + f64::from(cost.total_ms),
+                sum.2 + f64::from(cost.self_ms),
+            );
+            chunk_ms[cost.key.clock() as usize] +=
+                if cost.key.is_chunk_total() { cost.total_ms.into() } else { 0.0 };
+        }
+        let chunks = chunks.count() as f64;
+        let cost = |(key, (count, total_ms, self_ms)): (Key, _)| PhaseCost {
+            phase: self.phase(key).into(),
+            clock: key.clock(),
+            count,
+            total_ms,
+            self_ms,
+            chunk_percent: percent(total_ms, chunk_ms[key.clock() as usize]),
+            ms_per_chunk: total_ms / chunks,
+        };
+        let mut costs: Vec<_> = sums.into_iter().filter(|(key, _)| self.shows(*key)).map(cost).collect();
+        costs.sort_by(|a, b| {
+            a.clock.cmp(&b.clock).then(b.total_ms.total_cmp(&a.total_ms)).then(a.phase.cmp(&b.phase))
+        });
+        costs
     }
 }

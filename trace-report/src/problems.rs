@@ -1,25 +1,26 @@
 //! Everything that makes a trace less than the whole story.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use crate::batches::Batch;
 use crate::model::{Recording, Trace};
 
 impl Trace {
     /// What is missing or inconsistent, one sentence each. A complete trace has none.
     pub fn problems(&self) -> Vec<String> {
+        self.problems_in(&self.batches())
+    }
+
+    pub(crate) fn problems_in(&self, batches: &[Batch<'_>]) -> Vec<String> {
         let mut problems = self.damage.clone();
         problems.extend(self.missing_ranks());
         for recording in &self.recordings {
             let own = holes(recording).into_iter();
             problems.extend(own.map(|problem| format!("rank {} {problem}", recording.rank)));
         }
-        problems.extend(self.disagreements());
+        problems.extend(self.disagreements(batches));
         problems.extend(self.mixed_overlays());
         problems
-    }
-
-    pub(crate) fn ranks(&self) -> BTreeSet<u32> {
-        self.recordings.iter().map(|recording| recording.rank).collect()
     }
 
     fn missing_ranks(&self) -> Option<String> {
@@ -32,29 +33,25 @@ impl Trace {
         (count > 0).then(|| format!("missing rank {list}{more} of {expected}; give every rank's file"))
     }
 
-    /// Ranks of one data-parallel replica run the same chunks.
-    fn disagreements(&self) -> Vec<String> {
-        let mut replicas = BTreeMap::<_, BTreeMap<u32, BTreeSet<&str>>>::new();
-        for recording in &self.recordings {
-            let chunks = recording.chunks.values().map(|chunk| chunk.identity.as_str());
-            let seen =
-                replicas.entry(recording.position_in("dp")).or_default().entry(recording.rank).or_default();
-            seen.extend(chunks.filter(|identity| !identity.is_empty()));
-        }
-        let mut problems = Vec::new();
-        for ranks in replicas.values() {
-            let all: BTreeSet<_> = ranks.values().flatten().copied().collect();
-            for (rank, seen) in ranks {
-                if let Some(example) = all.difference(seen).next() {
-                    let (lacking, example) =
-                        (all.len() - seen.len(), example.split(' ').next().unwrap_or_default());
-                    problems.push(format!(
-                        "ranks disagree: rank {rank} lacks {lacking} chunk(s) that others ran, such as {example}"
-                    ));
+    fn disagreements(&self, batches: &[Batch<'_>]) -> Vec<String> {
+        let mut lacking = BTreeMap::<u32, (usize, &str)>::new();
+        let ranks: Vec<_> = self.recordings.chunk_by(|a, b| a.rank == b.rank).collect();
+        for batch in batches.iter().filter(|batch| !batch.is_everywhere) {
+            let (replica, chunk) = (batch.parts[0].0.position_in("dp"), batch.chunk());
+            for own in ranks.iter().filter(|own| own[0].position_in("dp") == replica) {
+                let has_it = batch.parts.binary_search_by_key(&own[0].rank, |part| part.0.rank).is_ok();
+                if !has_it && !own.iter().any(|recording| recording.omits(chunk.step)) {
+                    lacking
+                        .entry(own[0].rank)
+                        .or_insert((0, chunk.identity.split(' ').next().unwrap_or_default()))
+                        .0 += 1;
                 }
             }
         }
-        problems
+        let describe = |(rank, (count, example))| {
+            format!("ranks disagree: rank {rank} lacks {count} chunk(s) that others ran, such as {example}")
+        };
+        lacking.into_iter().map(describe).collect()
     }
 
     fn mixed_overlays(&self) -> Option<String> {
@@ -70,37 +67,43 @@ impl Trace {
 }
 
 fn holes(recording: &Recording) -> Vec<String> {
-    let mut lost = BTreeMap::<_, (u64, u64)>::new();
-    for gap in &recording.gaps {
-        let (spans, notes) = lost.entry(&gap.reason).or_default();
-        (*spans, *notes) = (spans.saturating_add(gap.spans), notes.saturating_add(gap.pt_notes));
-    }
-    let describe = |(reason, (spans, notes))| match notes {
-        0 => format!("has a gap: {spans} span(s) lost ({reason})"),
-        _ => format!("has a gap: {spans} span(s) and {notes} note(s) lost ({reason})"),
+    let describe = |(reason, gap): (_, &crate::read::own_rows::Gap)| match gap.pt_notes {
+        0 => format!("has a gap: {} span(s) lost ({reason})", gap.spans),
+        notes => format!("has a gap: {} span(s) and {notes} note(s) lost ({reason})", gap.spans),
     };
-    let mut holes: Vec<_> = lost.into_iter().map(describe).collect();
-    let spans = recording.spans.len() as u64;
+    let mut holes: Vec<_> = recording.gaps.iter().map(describe).collect();
+    let segments = &recording.segments;
+    let skipped = segments.iter().zip(segments.iter().skip(1)).find(|(this, next)| **next - **this > 1);
+    holes.extend(skipped.map(|(this, _)| format!("lacks segment {}; give all its files", this + 1)));
+    let spans = recording.span_count;
     match (&recording.open, &recording.close) {
-        (Some(_), None) => holes.push("has no trace.close: it is still running, or it died".into()),
+        (Some(open), None) => holes.push(match (&recording.last_seen, &open.flight) {
+            (Some(seen), _) => format!("has no trace.close: {seen}"),
+            (None, Some(ring)) => format!(
+                "has no trace.close: it is still running, or it died, or its last segment is missing. Its flight ring \
+                 {} would tell; add the folder that holds it",
+                ring.file_name().unwrap_or_default().display()
+            ),
+            (None, None) => "has no trace.close: it is still running, or it died".into(),
+        }),
         (None, Some(_)) => holes.push("has no trace.open: the start of its file is missing".into()),
-        (None, None) => holes.extend(missing_events(recording)),
-        (Some(_), Some(close)) if close.written != spans => {
-            holes.push(format!("wrote {} spans, but its file holds {spans}", close.written));
+        (None, None) => holes.extend(missing_events(&recording.events)),
+        (Some(open), Some(close)) if close.written.checked_sub(open.written) != Some(spans) => {
+            holes.push(format!("wrote {} spans, but its file holds {spans}", close.written.saturating_sub(open.written)));
         }
-        (Some(_), Some(close)) if close.lost > 0 && holes.is_empty() => {
-            holes.push(format!("lost {} span(s)", close.lost));
+        (Some(open), Some(close)) if close.lost > open.lost && holes.is_empty() => {
+            holes.push(format!("lost {} span(s)", close.lost - open.lost));
         }
         _ => {}
     }
-    let cut = recording.chunks.values().filter(|chunk| !chunk.has_begun || !chunk.has_ended).count();
+    let cut = recording.chunks.iter().filter(|chunk| !chunk.has_ended || !chunk.has_begun);
+    let cut = cut.filter(|chunk| !recording.began_in_expired_segment(chunk.step)).count();
     holes.extend((cut > 0).then(|| format!("has {cut} chunk(s) that lack their chunk.begin or chunk.end")));
     holes
 }
 
 /// Flat rows have no close row, but their spans are numbered.
-fn missing_events(recording: &Recording) -> Option<String> {
-    let events: BTreeSet<_> = recording.spans.iter().filter_map(|span| span.event).collect();
+fn missing_events(events: &[u64]) -> Option<String> {
     let missing = (events.last()? - events.first()?) - (events.len() as u64 - 1);
     (missing > 0).then(|| format!("has a gap: {missing} event number(s) are missing"))
 }

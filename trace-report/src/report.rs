@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::model::{Recording, Trace};
-use crate::{PhaseSummary, PrefixRange, Straggler};
+use crate::batches::Batch;
+use crate::phases::{Cells, chunk_ms};
+use crate::slow::Models;
+use crate::*;
 
-/// What a trace shows. It serializes to the JSON of `report --json`.
+/// What a trace shows.
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
 pub struct Report {
@@ -17,20 +19,46 @@ pub struct Report {
     pub complete: bool,
     /// See [`Trace::problems`].
     pub problems: Vec<String>,
+    /// See [`Trace::omissions`].
+    pub omissions: Vec<String>,
+    /// Where the ranks that wrote no close row are, or were when they died.
+    pub last_seen: Vec<LastSeen>,
     /// The ranks that have rows.
     pub ranks: Vec<u32>,
     /// How many chunks ran. One that several ranks shared counts once.
     pub chunks: usize,
+    /// The time of `chunk.total` on each clock that has any, whichever phases are shown.
+    pub chunk_ms: BTreeMap<Clock, f64>,
     /// The overlay's probes that have no row on any rank.
     pub never_fired: Vec<String>,
     /// Probes that were reached where they could not be timed.
     pub skipped: Vec<Skipped>,
-    /// Ranks that kept others waiting in collectives, worst first.
-    pub stragglers: Vec<Straggler>,
-    /// Each phase on each clock, costliest first.
+    /// Each phase on each clock over all ranks, costliest first.
     pub phases: Vec<PhaseSummary>,
+    /// The same for each layer.
+    pub by_layer: Vec<LayerPhases>,
+    /// The same for each rank.
+    pub by_rank: Vec<RankPhases>,
     /// Each phase's cost in chunks with short and with long prefixes.
     pub by_prefix: Vec<PrefixRange>,
+    /// Each rank's own work in each layer.
+    pub layer_by_rank: Vec<HeatCell>,
+    /// The phases that grow with the prefix, fastest first.
+    pub growth: Vec<Growth>,
+    /// The chunks that were slowest for their shape.
+    pub slow_chunks: Vec<SlowChunk>,
+    /// Phases in which the GPU waits for the host.
+    pub launch_bound: Vec<LaunchBound>,
+    /// Rates from size fields.
+    pub throughput: Vec<Throughput>,
+    /// What the indexer's planner did, if it was traced.
+    pub plans: Option<Plans>,
+    /// Collectives as transfer and waiting.
+    pub collectives: Vec<Collective>,
+    /// Ranks that kept others waiting in collectives, worst first.
+    pub stragglers: Vec<Straggler>,
+    /// The request that the filter follows.
+    pub request: Option<RequestPath>,
 }
 
 /// A probe that was reached where it could not be timed.
@@ -46,20 +74,39 @@ pub struct Skipped {
 impl Trace {
     /// Analyses the trace. An incomplete one is analysed as far as it goes.
     pub fn report(&self) -> Report {
-        let (problems, phases) = (self.problems(), self.phases());
+        let (batches, cells) = (self.batches(), Cells::new(self));
+        let (problems, samples) = (self.problems_in(&batches), self.samples(&batches));
+        let (models, (collectives, stragglers)) = (Models::new(self, &samples), self.collectives(&batches));
         let skips: BTreeSet<_> =
             self.recordings.iter().flat_map(|recording| &recording.skips).cloned().collect();
         Report {
             run: self.recordings[0].run.clone(),
             complete: problems.is_empty(),
             problems,
-            ranks: self.ranks().into_iter().collect(),
-            chunks: self.count_chunks(),
-            never_fired: self.never_fired(&phases),
+            omissions: self.omissions(),
+            last_seen: self.recordings.iter().filter_map(|recording| recording.last_seen.clone()).collect(),
+            ranks: self.ranks().into_iter().filter(|&rank| self.filter.keeps_rank(rank)).collect(),
+            chunks: self.count_chunks(&batches),
+            chunk_ms: [Clock::Cuda, Clock::Host]
+                .into_iter()
+                .zip(chunk_ms(self.selected()))
+                .filter(|&(_, ms)| ms > 0.0)
+                .collect(),
+            never_fired: self.never_fired(),
             skipped: skips.into_iter().map(|(phase, reason)| Skipped { phase, reason }).collect(),
-            stragglers: self.stragglers(),
-            phases,
-            by_prefix: self.by_prefix(),
+            phases: cells.phases(),
+            by_layer: cells.by_layer(),
+            by_rank: cells.by_rank(),
+            by_prefix: self.by_prefix(4),
+            layer_by_rank: cells.layer_by_rank(),
+            growth: models.growth(),
+            slow_chunks: models.slow_chunks(),
+            launch_bound: self.launch_bound(&cells),
+            throughput: self.throughput(),
+            plans: self.plans(),
+            collectives,
+            stragglers,
+            request: self.request_path(&batches),
         }
     }
 
@@ -69,26 +116,34 @@ impl Trace {
         opens.any(|open| open.overlay.as_deref() == Some(hash))
     }
 
-    fn count_chunks(&self) -> usize {
-        // Steps that only decode share the empty identity, so each identity keeps its highest count.
-        let mut most = BTreeMap::<_, usize>::new();
-        for recording in &self.recordings {
-            let mut own = BTreeMap::<_, usize>::new();
-            for chunk in recording.chunks.values() {
-                let key = (recording.position_in("dp"), &chunk.identity);
-                let (count, highest) = (own.entry(key).or_default(), most.entry(key).or_default());
-                *count += 1;
-                *highest = (*highest).max(*count);
-            }
+    fn count_chunks(&self, batches: &[Batch<'_>]) -> usize {
+        // Steps that only decode have no identity, so each replica counts as many as its busiest rank.
+        let mut decode_steps = BTreeMap::<_, usize>::new();
+        for recording in self.selected() {
+            let own = recording
+                .chunks
+                .iter()
+                .filter(|chunk| chunk.is_selected && chunk.identity.is_empty() && chunk.has_begun);
+            let most = decode_steps.entry(recording.position_in("dp")).or_default();
+            *most = own.count().max(*most);
         }
-        most.values().sum()
+        let is_counted = |batch: &&Batch<'_>| {
+            batch
+                .parts
+                .iter()
+                .any(|(recording, chunk)| chunk.is_selected && self.filter.keeps_rank(recording.rank))
+        };
+        batches.iter().filter(is_counted).count() + decode_steps.values().sum::<usize>()
     }
 
-    fn never_fired(&self, phases: &[PhaseSummary]) -> Vec<String> {
-        let noted = self.recordings.iter().flat_map(|recording| &recording.noted).map(|phase| &**phase);
-        let fired: BTreeSet<_> = phases.iter().map(|summary| summary.phase.as_str()).chain(noted).collect();
-        let opens = self.recordings.iter().filter_map(|recording: &Recording| recording.open.as_ref());
-        let declared: BTreeSet<_> = opens.flat_map(|open| &open.probes).map(String::as_str).collect();
-        declared.difference(&fired).map(|&phase| phase.into()).collect()
+    fn never_fired(&self) -> Vec<String> {
+        let has_fired = |phase: &str| {
+            self.names
+                .find(phase)
+                .is_some_and(|name| self.recordings.iter().any(|recording| recording.fired.contains(&name)))
+        };
+        let opens = self.recordings.iter().filter_map(|recording| recording.open.as_ref());
+        let declared: BTreeSet<_> = opens.flat_map(|open| &open.probes).collect();
+        declared.into_iter().filter(|phase| !has_fired(phase)).cloned().collect()
     }
 }

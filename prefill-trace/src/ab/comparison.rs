@@ -3,15 +3,13 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
-use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::statistics::Statistics;
-use trace_report::percentile;
+use trace_report::{percentile, t_quantile};
 
 use super::{Arm, Options, Run};
-use crate::render;
+use crate::present::Table;
 
 const CONFIDENCE: f64 = 0.95;
 
@@ -45,13 +43,16 @@ struct Summary {
 
 impl Summary {
     fn of(mut values: Vec<f64>) -> Self {
-        values.sort_by(f64::total_cmp);
-        Self { mean: values.iter().mean(), median: percentile(&values, 0.5), p95: percentile(&values, 0.95) }
+        Self {
+            mean: values.iter().mean(),
+            median: percentile(&mut values, 0.5),
+            p95: percentile(&mut values, 0.95),
+        }
     }
 }
 
 impl Comparison {
-    pub(super) fn new(runs: Vec<Run>, options: &Options, provenance: Value) -> Result<Self> {
+    pub(super) fn new(runs: Vec<Run>, options: &Options, provenance: Value) -> Self {
         let of_arm = |arm| runs.iter().filter(move |run: &&Run| run.arm == arm && !run.warmup);
         // A first run often prints more, as when it downloads, so warm-ups are not compared.
         let [off_outputs, on_outputs] =
@@ -62,9 +63,9 @@ impl Comparison {
         let baseline = off.iter().mean();
         let added: Vec<_> = on.iter().zip(&off).map(|(on, off)| 100.0 * (on - off) / baseline).collect();
         let (pairs, estimate) = (added.len() as f64, added.iter().mean());
-        let quantile = StudentsT::new(0.0, 1.0, pairs - 1.0)?.inverse_cdf(0.5 + CONFIDENCE / 2.0);
+        let quantile = t_quantile(CONFIDENCE, added.len() - 1);
         let margin = quantile * added.iter().std_dev() / pairs.sqrt();
-        Ok(Self {
+        Self {
             outputs_identical,
             non_deterministic: outputs_identical.is_none(),
             overhead_percent: Interval { estimate, low: estimate - margin, high: estimate + margin },
@@ -82,7 +83,7 @@ impl Comparison {
             }),
             runs,
             provenance,
-        })
+        }
     }
 }
 
@@ -100,12 +101,8 @@ impl fmt::Display for Comparison {
                 .chain([arm.mean, arm.median, arm.p95].map(|value| format!("{value:.3}")))
                 .collect()
         };
-        let header = [unit, "mean", "median", "p95"].map(String::from).into();
-        writeln!(
-            f,
-            "{}",
-            render::table(header, [("off", &self.off), ("on", &self.on)].into_iter().map(row))
-        )?;
+        let header = [unit, "mean", "median", "p95"];
+        writeln!(f, "{}", Table::new(header, [("off", &self.off), ("on", &self.on)].into_iter().map(row)))?;
         let (Interval { estimate, low, high }, pairs) =
             (&self.overhead_percent, &self.protocol["measured_pairs"]);
         writeln!(

@@ -79,7 +79,7 @@ pub(crate) fn compare(options: &Options) -> Result<Comparison> {
             runs.push(run);
         }
     }
-    Comparison::new(runs, options, provenance::of(&launch, options))
+    Ok(Comparison::new(runs, options, provenance::of(&launch, options)))
 }
 
 fn run_once(launch: &Launch, options: &Options, arm: Arm, pair: u32) -> Result<Run> {
@@ -122,6 +122,6 @@ fn run_once(launch: &Launch, options: &Options, arm: Arm, pair: u32) -> Result<R
         (Arm::On, Err(error)) if launch.overlay.is_some() => return Err(error),
         (Arm::On, Err(error)) => vec![format!("{error:#}")],
     };
-    let stdout_sha256 = digest.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
+    let stdout_sha256 = trace_runtime::__private::hex(&digest.finalize());
     Ok(Run { arm, pair, warmup: pair < options.warmups, seconds, value, stdout_sha256, trace_problems })
 }

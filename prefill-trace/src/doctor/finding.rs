@@ -81,7 +81,5 @@ impl fmt::Display for Examination {
 }
 
 pub(super) fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    let mut values: Vec<_> = values.into_iter().collect();
-    values.sort_by(f64::total_cmp);
-    trace_report::percentile(&values, 0.5)
+    trace_report::percentile(&mut Vec::from_iter(values), 0.5)
 }

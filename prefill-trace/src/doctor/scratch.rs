@@ -36,8 +36,8 @@ impl Scratch {
     /// The rows of a phase that are in the file now.
     pub(super) fn written(&self, phase: &str) -> Result<Vec<Value>> {
         let mut rows = Vec::new();
-        for entry in self.folder.path().read_dir()? {
-            for line in std::fs::read_to_string(entry?.path())?.split_inclusive('\n') {
+        for file in crate::launch::trace_files(self.folder.path()) {
+            for line in std::fs::read_to_string(file)?.split_inclusive('\n') {
                 if line.ends_with('\n') {
                     rows.push(serde_json::from_str::<Value>(line)?);
                 }

@@ -120,7 +120,7 @@ impl Launch {
 
     /// Reads what a traced run wrote. The error says plainly that it traced nothing.
     pub(crate) fn read_trace(&self, files: &[PathBuf]) -> Result<Trace> {
-        let trace = (!files.is_empty()).then(|| Trace::read(files, None)).transpose()?;
+        let trace = (!files.is_empty()).then(|| Trace::read(files, None, Default::default())).transpose()?;
         let Some(overlay) = &self.overlay else {
             return trace.context(
                 "nothing was recorded: no chunk was opened. If the engine has no probes, give a --recipe",

@@ -6,8 +6,18 @@ fn the_demo_reports_on_a_complete_trace_whatever_was_there_before() {
     for _ in 0..2 {
         let ran = run_with(folder.path(), "demo --tokens 64 --out traces", &[("PREFILL_TRACE_RANK", "5")]);
         assert!(ran.code == 0 && ran.stdout.contains("2 ranks, 16 chunks"), "{}{}", ran.stdout, ran.stderr);
-        assert_eq!(ran.stdout.matches("indexer.mqa").count(), 2);
+        assert!(ran.stdout.contains("\n indexer.mqa "));
     }
     assert_eq!(run(folder.path(), "check traces --run 2").code, 0);
     assert!(run(folder.path(), "demo --out /dev/null/x").stderr.contains("choose another folder with --out"));
+}
+
+#[test]
+fn a_rank_that_is_really_slowed_is_named_with_its_phase() {
+    for rank in [0, 1] {
+        let folder = tempfile::tempdir().unwrap();
+        let shown = run(folder.path(), &format!("demo --tokens 128 --slow-rank {rank} --out .")).stdout;
+        assert!(shown.contains(&format!("Rank {rank} is late")) && shown.contains("ms in mlp"), "{shown}");
+        assert_eq!(run(folder.path(), "report . --json").json()["stragglers"][0]["rank"], rank);
+    }
 }

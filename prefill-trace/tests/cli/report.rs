@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
-use crate::run;
 use crate::traces::*;
+use crate::{of_phase, run, run_with, screen};
 
 fn report(files: &[Vec<Value>]) -> Value {
     run(folder(&files.iter().map(|rows| text(rows)).collect::<Vec<_>>()).path(), "report . --json").json()
@@ -17,10 +17,13 @@ fn figures(report: &Value, phase: &str, clock: &str) -> [f64; 3] {
 fn it_recovers_planted_costs_and_the_late_rank() {
     let report = report(&[rank(0), rank(1)]);
     let indexer = json!({"phase": "indexer", "clock": "host", "count": 8, "failed": 0, "total_ms": 200.0,
-        "self_ms": 200.0, "median_ms": 25.0, "p95_ms": 40.0});
+        "self_ms": 200.0, "chunk_percent": 100.0 * 200.0 / 240.0, "median_ms": 25.0, "p95_ms": 40.0});
     assert_eq!(report["phases"][1], indexer);
     assert_eq!(figures(&report, "chunk.total", "host"), [8.0, 240.0, 20.0]);
-    assert_eq!(report["stragglers"], json!([{"rank": 1, "caused_wait_ms": 12.0}]));
+    assert_eq!(
+        report["stragglers"],
+        json!([{"rank": 1, "caused_wait_ms": 12.0, "clock": "host", "last_at": 4}])
+    );
     let keys = ["complete", "problems", "ranks", "chunks", "never_fired"];
     assert_eq!(json!(keys.map(|key| &report[key])), json!([true, [], [0, 1], 4, ["mlp", "moe"]]));
 }
@@ -34,9 +37,8 @@ fn it_reads_well_and_opens_with_what_is_missing() {
         span("\u{1b}[2J", 3, 99, None, 0, 1),
         json!({"rank": 1, "failed": true, "cuda_ms": 0.25}),
     ));
-    let ran = run(folder(&[text(&rank(0)), text(&damaged)]).path(), "report .");
-    assert_eq!(ran.code, 0);
-    insta::assert_snapshot!(ran.stdout);
+    damaged.push(with(span(&"a.long.qualified.name.".repeat(6), 3, 98, None, 0, 1), json!({"rank": 1})));
+    insta::assert_snapshot!(screen(folder(&[text(&rank(0)), text(&damaged)]).path(), "report ."));
 }
 
 #[test]
@@ -107,4 +109,64 @@ fn unusable_input_exits_with_2_and_names_the_cause() {
         let ran = run(folder(&files).path(), &format!("report {path}"));
         assert!(ran.code == 2 && ran.stdout.is_empty() && ran.stderr.contains(message), "{}", ran.stderr);
     }
+}
+
+#[test]
+fn filters_pick_phases_ranks_and_steps_and_refuse_to_pick_nothing() {
+    let folder = folder(&[text(&rank(0)), text(&rank(1))]);
+    let picked = |filters: &str| run(folder.path(), &format!("report . --json {filters}")).json();
+    for (filters, count, total_ms) in
+        [("--rank 1", 4.0, 100.0), ("--step 0,2-", 6.0, 160.0), ("--skip-warmup 3 --rank 0-0", 1.0, 40.0)]
+    {
+        assert_eq!(figures(&picked(filters), "indexer", "host")[..2], [count, total_ms], "{filters}");
+    }
+    let one_phase = picked("--phase chunk*");
+    assert_eq!(
+        (one_phase["phases"].as_array().unwrap().len(), figures(&one_phase, "chunk.total", "host")[2]),
+        (1, 20.0)
+    );
+    assert_eq!((&picked("--rank 0")["complete"], &picked("--step 1")["chunks"]), (&json!(true), &json!(1)));
+    for filter in ["--rank 5", "--step 9", "--phase nothing", "--skip-warmup 4", "--step 3-1"] {
+        let ran = run(folder.path(), &format!("report . {filter}"));
+        assert!(ran.code == 2 && ran.stderr.contains(filter.split(' ').next().unwrap()), "{}", ran.stderr);
+    }
+}
+
+#[test]
+fn a_request_is_followed_by_its_id_and_shared_time_is_not_divided() {
+    let hash = |id| trace_runtime::__private::request_hash("r1", Some(b"secret"), id);
+    let member = |id, prefix: u64| json!({"request": hash(id), "chunk": format!("{id}:{prefix}"), "prefix_tokens": prefix, "new_tokens": 100});
+    let mut rows = rank(0);
+    rows[0]["world_size"] = json!(1);
+    rows[1]["members"] = json!([member("mine", 0)]);
+    rows[6]["members"] = json!([member("other", 0), member("mine", 100)]);
+    rows[11]["members"] = json!([member("other", 100)]);
+    rows[16] = with(rows[16].clone(), json!({"members": [member("mine", 200)], "decode_tokens": 3}));
+    let (folder, key) = (folder(&[text(&rows)]), [("PREFILL_TRACE_KEY", "secret")]);
+    let report = run_with(folder.path(), "report . --json --request mine", &key).json();
+    let path = &report["request"];
+    assert_eq!(
+        json!([path["alone_ms"], path["shared_ms"], of_phase(&report["phases"], "indexer")["total_ms"]]),
+        json!([15.0, 70.0, 70.0])
+    );
+    assert_eq!(
+        path["chunks"][1],
+        json!({"step": 1, "prefix_tokens": 100, "new_tokens": 100, "batch_tokens": 200, "shared": true, "ms": 25.0})
+    );
+    assert!(run(folder.path(), "report . --request mine").stderr.contains("PREFILL_TRACE_KEY"));
+    insta::assert_snapshot!(screen(folder.path(), &format!("report . --request {}", hash("mine"))));
+}
+
+#[test]
+fn spans_that_come_late_and_in_any_order_give_the_same_figures() {
+    let files = testkit::Planted { on_gpu: true, chunks: 10, ..Default::default() }.files();
+    let shuffled = files.iter().map(|text| {
+        let mut lines: Vec<_> = text.split_inclusive('\n').collect();
+        let last = lines.len() - 1;
+        fastrand::Rng::with_seed(3).shuffle(&mut lines[1..last]);
+        lines.concat()
+    });
+    let [ordered, shuffled] =
+        [files.clone(), shuffled.collect()].map(|files| run(folder(&files).path(), "report .").stdout);
+    assert_eq!(ordered, shuffled);
 }

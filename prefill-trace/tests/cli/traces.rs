@@ -56,3 +56,10 @@ pub fn folder(files: &[String]) -> TempDir {
     }
     folder
 }
+
+/// A folder with a subfolder for each run.
+pub fn planted(runs: &[(&str, testkit::Planted)]) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    runs.iter().for_each(|(name, run)| run.write(&folder.path().join(name)));
+    folder
+}

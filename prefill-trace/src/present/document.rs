@@ -1,0 +1,127 @@
+//! Sections of sentences and tables, and how they look in a terminal.
+
+use std::fmt;
+
+use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, presets};
+
+const WIDTH: u16 = 100;
+
+#[derive(Default)]
+pub(crate) struct Document(pub(super) Vec<Section>);
+
+pub(super) struct Section {
+    pub(super) title: String,
+    pub(super) body: Body,
+}
+
+pub(super) enum Body {
+    /// The title is all that there is to say.
+    Nothing,
+    List(Vec<String>),
+    Warnings(Vec<String>),
+    Table(Table),
+}
+
+pub(crate) struct Table {
+    pub(super) header: Vec<String>,
+    pub(super) rows: Vec<Vec<String>>,
+}
+
+impl Document {
+    pub(super) fn say(&mut self, sentence: impl Into<String>) {
+        self.0.push(Section { title: sentence.into(), body: Body::Nothing });
+    }
+
+    /// Empty lists and tables are left out.
+    pub(super) fn list(&mut self, title: &str, items: Vec<String>) {
+        self.0.extend((!items.is_empty()).then(|| Section { title: title.into(), body: Body::List(items) }));
+    }
+
+    pub(super) fn problems(&mut self, problems: &[String]) {
+        let section =
+            || Section { title: "The trace is INCOMPLETE:".into(), body: Body::Warnings(problems.into()) };
+        self.0.extend((!problems.is_empty()).then(section));
+    }
+
+    pub(super) fn table(&mut self, title: impl Into<String>, table: Table) {
+        self.0.extend(
+            (!table.rows.is_empty()).then(|| Section { title: title.into(), body: Body::Table(table) }),
+        );
+    }
+}
+
+impl Table {
+    pub(crate) fn new(
+        header: impl IntoIterator<Item = impl Into<String>>,
+        rows: impl Iterator<Item = Vec<String>>,
+    ) -> Self {
+        Self { header: header.into_iter().map(Into::into).collect(), rows: rows.collect() }
+    }
+
+    /// Whether a column is of names, and not of figures.
+    pub(super) fn is_text(&self, column: usize) -> bool {
+        let is_figure = |cell: &String| {
+            cell.starts_with(|c: char| c.is_ascii_digit() || "+-".contains(c)) && cell.len() < 24
+        };
+        column == 0
+            || !self
+                .rows
+                .iter()
+                .filter_map(|row| row.get(column))
+                .all(|cell| cell.is_empty() || is_figure(cell))
+    }
+}
+
+/// Names come from a file, and must not steer the terminal or turn the text around.
+pub(crate) fn plain(text: &str) -> String {
+    let steers = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars().map(|c| if steers(c) { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut table = comfy_table::Table::new();
+        table
+            .load_style(presets::NOTHING)
+            .set_content_arrangement(ContentArrangement::Dynamic)
+            .set_width(WIDTH);
+        table.set_header(self.header.iter().map(|cell| plain(cell)));
+        table.add_rows(self.rows.iter().map(|row| row.iter().map(|cell| plain(cell))));
+        for (number, column) in
+            table.column_iter_mut().enumerate().filter(|&(number, _)| !self.is_text(number))
+        {
+            column.set_cell_alignment(CellAlignment::Right);
+            if self.header[number].len() < 24 {
+                column.set_constraint(ColumnConstraint::ContentWidth);
+            }
+        }
+        writeln!(f, "{}", table.trim_fmt())
+    }
+}
+
+impl fmt::Display for Document {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let options = textwrap::Options::new(WIDTH.into())
+            .break_words(false)
+            .word_splitter(textwrap::WordSplitter::NoHyphenation);
+        for (number, section) in self.0.iter().enumerate() {
+            writeln!(
+                f,
+                "{}{}",
+                if number > 0 { "\n" } else { "" },
+                textwrap::fill(&plain(&section.title), &options)
+            )?;
+            match &section.body {
+                Body::Nothing => {}
+                Body::Table(table) => table.fmt(f)?,
+                Body::List(items) | Body::Warnings(items) => {
+                    let options = options.clone().initial_indent("  - ").subsequent_indent("    ");
+                    items
+                        .iter()
+                        .try_for_each(|item| writeln!(f, "{}", textwrap::fill(&plain(item), &options)))?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,22 @@
+//! Answers as text, web pages and metrics. Each answer is laid out once, as a `Document`, which a
+//! terminal and a page then show in their own ways.
+
+mod charts;
+mod diff;
+mod document;
+mod figures;
+mod findings;
+mod fit;
+mod page;
+mod prometheus;
+mod report;
+mod status;
+
+pub(crate) use diff::diff;
+pub(crate) use document::{Table, plain};
+pub(crate) use findings::{Finding, findings};
+pub(crate) use fit::fit;
+pub(crate) use page::{diff_page, report_page};
+pub(crate) use prometheus::prometheus;
+pub(crate) use report::{Grouping, check, report, short_report};
+pub(crate) use status::status;

@@ -1,0 +1,157 @@
+//! A report or a comparison as one web page, which has no script and loads nothing.
+
+use anyhow::Result;
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+use plotters::style::RGBColor;
+use trace_report::{Clock, Diff, PrefixRange, Report, Trace, Verdict};
+
+use super::charts::{self, Bar, COLOURS};
+use super::document::{Body, Document, plain};
+use super::figures::{CLOCKS, owner, title};
+use super::{diff, report};
+
+const MOST_BARS: usize = 14;
+const PREFIX_POINTS: usize = 24;
+
+/// A title, and an SVG image.
+type Chart = (String, String);
+
+pub(crate) fn report_page(trace: &Trace) -> Result<String> {
+    let (report, ranges, mut charts) = (trace.report(), trace.by_prefix(PREFIX_POINTS), Vec::new());
+    for clock in CLOCKS {
+        let mut phases: Vec<_> = report.phases.iter().filter(|phase| phase.clock == clock).collect();
+        phases.sort_by(|a, b| b.self_ms.total_cmp(&a.self_ms));
+        let bar = |phase: &&trace_report::PhaseSummary| Bar {
+            name: owner(&phase.phase).into(),
+            value: phase.self_ms,
+            interval: None,
+            colour: COLOURS[0],
+        };
+        if !phases.is_empty() {
+            let bars: Vec<_> = phases.iter().take(MOST_BARS).map(bar).collect();
+            charts.push((title(clock, "by phase"), charts::bars(&bars, "self ms, all ranks")?));
+        }
+        let curves = phases.iter().take(COLOURS.len()).map(|phase| {
+            charts::curve(&phase.phase, &ranges, |range| {
+                Some(cost(range, &phase.phase, clock)?.self_ms / range.chunks as f64)
+            })
+        });
+        charts.extend(against_prefix(clock, curves.collect(), "self ms per chunk and rank")?);
+        charts.extend(heat_maps(clock, &[("", &report)])?);
+    }
+    let mut tables = Document::default();
+    report::tables(&mut tables, &report, None);
+    Ok(page(&format!("Prefill trace of {}", report.run), &report::opening(&report), &charts, &tables))
+}
+
+pub(crate) fn diff_page(diff: &Diff, base: &Trace, new: &Trace) -> Result<String> {
+    let (reports, mut charts) = ([base.report(), new.report()], Vec::new());
+    for clock in CLOCKS {
+        let changes = diff.phases.iter().filter(|change| change.clock == clock).take(MOST_BARS);
+        let bar = |change: &trace_report::PhaseChange| {
+            let colour = match change.verdict {
+                Verdict::Slower => COLOURS[1],
+                Verdict::Faster => COLOURS[2],
+                Verdict::Same => RGBColor(190, 196, 204),
+            };
+            let in_ms = |percent: f64| percent / 100.0 * change.base_ms;
+            let interval = change.low_percent.map(in_ms).zip(change.high_percent.map(in_ms));
+            Bar { name: change.phase.clone(), value: change.new_ms - change.base_ms, interval, colour }
+        };
+        let bars: Vec<_> = changes.map(bar).collect();
+        if !bars.is_empty() {
+            charts.push((
+                title(clock, "added by phase"),
+                charts::bars(&bars, "ms per chunk and rank; grey cannot be told from noise")?,
+            ));
+        }
+        let curves = [("base", base), ("new", new)].map(|(name, trace)| {
+            charts::curve(name, &trace.by_prefix(PREFIX_POINTS), |range| {
+                Some(cost(range, "chunk.total", clock)?.ms_per_chunk)
+            })
+        });
+        charts.extend(against_prefix(clock, curves.into(), "ms per chunk, of any size")?);
+        charts
+            .extend(heat_maps(clock, &[(", in the base", &reports[0]), (", in the new run", &reports[1])])?);
+    }
+    let mut tables = Document::default();
+    diff::tables(&mut tables, diff);
+    Ok(page(
+        &format!("Prefill from {} to {}", reports[0].run, reports[1].run),
+        &diff::opening(diff),
+        &charts,
+        &tables,
+    ))
+}
+
+fn cost<'a>(range: &'a PrefixRange, phase: &str, clock: Clock) -> Option<&'a trace_report::PhaseCost> {
+    range.phases.iter().find(|cost| cost.phase == phase && cost.clock == clock)
+}
+
+fn against_prefix(clock: Clock, curves: Vec<charts::Curve>, unit: &str) -> Result<Option<Chart>> {
+    let has_line = curves.iter().any(|(_, points)| points.len() > 1);
+    has_line.then(|| Ok((title(clock, "against prefix"), charts::curves(&curves, unit)?))).transpose()
+}
+
+/// All on one scale.
+fn heat_maps(clock: Clock, reports: &[(&str, &Report)]) -> Result<Vec<Chart>> {
+    let cells = reports.iter().map(|(name, report)| {
+        (name, Vec::from_iter(report.layer_by_rank.iter().filter(|cell| cell.clock == clock)))
+    });
+    let most_ms = cells.clone().flat_map(|(_, cells)| cells).map(|cell| cell.own_ms).fold(0.0, f64::max);
+    let chart = |(name, cells): (_, Vec<_>)| {
+        Ok((
+            title(clock, &format!("by layer and rank, outside collectives{name}")),
+            charts::heat_map(&cells, most_ms)?,
+        ))
+    };
+    cells.filter(|(_, cells)| !cells.is_empty()).map(chart).collect()
+}
+
+fn page(heading: &str, opening: &Document, charts: &[Chart], tables: &Document) -> String {
+    let markup = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+                title { (plain(heading)) }
+                style { (PreEscaped(include_str!("page.css"))) }
+            }
+            body {
+                h1 { (plain(heading)) }
+                (sections(opening))
+                @for (title, svg) in charts {
+                    figure { h2 { (title) } (PreEscaped(svg)) }
+                }
+                (sections(tables))
+            }
+        }
+    };
+    markup.into_string()
+}
+
+fn sections(document: &Document) -> Markup {
+    html! {
+        @for section in &document.0 {
+            @match &section.body {
+                Body::Nothing => p { (plain(&section.title)) },
+                Body::List(items) | Body::Warnings(items) => section.warning[matches!(section.body, Body::Warnings(_))] {
+                    h2 { (plain(&section.title)) }
+                    ul { @for item in items { li { (plain(item)) } } }
+                },
+                Body::Table(table) => section {
+                    @let is_text: Vec<_> = (0..table.header.len()).map(|column| table.is_text(column)).collect();
+                    h2 { (plain(&section.title)) }
+                    table {
+                        tr { @for (cell, is_text) in table.header.iter().zip(&is_text) { th.text[*is_text] { (plain(cell)) } } }
+                        @for row in &table.rows {
+                            tr { @for (cell, is_text) in row.iter().zip(&is_text) { td.text[*is_text] { (plain(cell)) } } }
+                        }
+                    }
+                },
+            }
+        }
+    }
+}

@@ -1,0 +1,299 @@
+//! The layout of `report` and `check`.
+
+use trace_report::{Clock, PhaseSummary, PrefixRange, Report};
+
+use super::document::{Document, Table};
+use super::figures::*;
+use super::findings::findings;
+
+/// Longer tables are cut, unless they were asked for with `--by`.
+const MOST_ROWS: usize = 16;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(crate) enum Grouping {
+    Layer,
+    Rank,
+    Prefix,
+}
+
+pub(crate) fn check(problems: &[String], omissions: &[String]) -> Document {
+    let mut document = Document::default();
+    document.problems(problems);
+    if problems.is_empty() {
+        document.say("The trace is complete.");
+    }
+    document.list("Left out on purpose:", omissions.into());
+    document
+}
+
+/// What stands before the tables.
+pub(super) fn opening(report: &Report) -> Document {
+    let mut document = Document::default();
+    document.problems(&report.problems);
+    let run = format!(
+        "Run {}: {}, {}.",
+        report.run,
+        counted(report.ranks.len(), "rank"),
+        counted(report.chunks, "chunk")
+    );
+    match Vec::from_iter(findings(report).into_iter().map(|finding| finding.text)) {
+        none if none.is_empty() => document.say(run),
+        findings => document.list(&run, findings),
+    }
+    document.list("Left out on purpose:", report.omissions.clone());
+    document
+}
+
+/// The findings and the costliest phases.
+pub(crate) fn short_report(report: &Report) -> Document {
+    let mut document = opening(report);
+    phase_tables(&mut document, &report.phases, "by phase, all ranks", 12);
+    untimed_probes(&mut document, report);
+    document
+}
+
+pub(crate) fn report(report: &Report, by: Option<Grouping>) -> Document {
+    let mut document = opening(report);
+    tables(&mut document, report, by);
+    document
+}
+
+pub(super) fn tables(document: &mut Document, report: &Report, by: Option<Grouping>) {
+    request_table(document, report);
+    phase_tables(document, &report.phases, "by phase, all ranks", usize::MAX);
+    let ranks: Vec<_> = report.by_rank.iter().map(|rank| (rank.rank.to_string(), &rank.phases[..])).collect();
+    let layers: Vec<_> =
+        report.by_layer.iter().map(|layer| (layer.layer.to_string(), &layer.phases[..])).collect();
+    for clock in CLOCKS {
+        match by {
+            Some(Grouping::Prefix) => {
+                report.by_prefix.iter().for_each(|range| range_table(document, range, clock))
+            }
+            _ => prefix_table(document, report, clock),
+        }
+    }
+    for (grouping, name, groups) in [(Grouping::Rank, "rank", ranks), (Grouping::Layer, "layer", layers)] {
+        if by == Some(grouping) {
+            groups.iter().for_each(|(group, phases)| {
+                phase_tables(document, phases, &format!("in {name} {group}"), usize::MAX)
+            });
+        } else {
+            CLOCKS.into_iter().for_each(|clock| group_table(document, name, &groups, clock));
+        }
+    }
+    collective_tables(document, report);
+    slow_tables(document, report);
+    rate_tables(document, report);
+    untimed_probes(document, report);
+}
+
+fn phase_tables(document: &mut Document, phases: &[PhaseSummary], scope: &str, most: usize) {
+    let row = |phase: &PhaseSummary| {
+        let times = [
+            ms(phase.total_ms),
+            percent(phase.chunk_percent),
+            ms(phase.self_ms),
+            ms(phase.median_ms),
+            ms(phase.p95_ms),
+        ];
+        [phase.phase.clone(), phase.count.to_string()]
+            .into_iter()
+            .chain(times)
+            .chain([phase.failed.to_string()])
+            .collect()
+    };
+    for clock in CLOCKS {
+        let phases = phases.iter().filter(|phase| phase.clock == clock);
+        let uncovered =
+            phases.clone().find(|phase| phase.phase == "chunk.total" && phase.total_ms > 0.0).map(|total| {
+                let share = percent(Some(100.0 * total.self_ms / total.total_ms));
+                ["(no probe)", "", &ms(total.self_ms), &share].map(String::from).into()
+            });
+        let header = ["phase", "count", "total ms", "% of chunk", "self ms", "median ms", "p95 ms", "failed"];
+        document.table(title(clock, scope), Table::new(header, phases.take(most).map(row).chain(uncovered)));
+    }
+}
+
+fn range_name(range: &PrefixRange) -> String {
+    match (range.min_prefix_tokens, range.max_prefix_tokens) {
+        (low, high) if low == high => low.to_string(),
+        (low, high) => format!("{low}-{high}"),
+    }
+}
+
+fn prefix_table(document: &mut Document, report: &Report, clock: Clock) {
+    let row = |phase: &PhaseSummary| {
+        let cost_in = |range: &PrefixRange| {
+            let cost = range.phases.iter().find(|cost| (&cost.phase, cost.clock) == (&phase.phase, clock));
+            or_dash(cost, |cost| ms(cost.ms_per_chunk))
+        };
+        let growth =
+            report.growth.iter().find(|growth| (&growth.phase, growth.clock) == (&phase.phase, clock));
+        let growth = or_dash(growth, |growth| format!("+{}", ms(growth.self_ms_per_100k_prefix)));
+        [phase.phase.clone()]
+            .into_iter()
+            .chain(report.by_prefix.iter().map(cost_in))
+            .chain([growth])
+            .collect()
+    };
+    let phases = report.phases.iter().filter(|phase| phase.clock == clock && report.by_prefix.len() > 1);
+    let header = ["phase".into()]
+        .into_iter()
+        .chain(report.by_prefix.iter().map(range_name))
+        .chain(["self/100K".into()]);
+    let scope = "by prefix tokens, in ms per chunk and rank, without the first chunk";
+    document.table(title(clock, scope), Table::new(header, phases.take(MOST_ROWS).map(row)));
+}
+
+fn range_table(document: &mut Document, range: &PrefixRange, clock: Clock) {
+    let rows = range.phases.iter().filter(|cost| cost.clock == clock).map(|cost| {
+        vec![
+            cost.phase.clone(),
+            cost.count.to_string(),
+            ms(cost.total_ms),
+            percent(cost.chunk_percent),
+            ms(cost.self_ms),
+            ms(cost.ms_per_chunk),
+        ]
+    });
+    let header = ["phase", "count", "total ms", "% of chunk", "self ms", "ms per chunk"];
+    document.table(
+        title(clock, &format!("at prefixes of {} tokens", range_name(range))),
+        Table::new(header, rows),
+    );
+}
+
+/// A row for each rank or layer, and a column for each of the phases that differ most between them.
+fn group_table(document: &mut Document, name: &str, groups: &[(String, &[PhaseSummary])], clock: Clock) {
+    let self_ms = |phases: &[PhaseSummary], counts: &dyn Fn(&str) -> bool| {
+        phases
+            .iter()
+            .filter(|phase| phase.clock == clock && counts(&phase.phase))
+            .map(|phase| phase.self_ms)
+            .reduce(|a, b| a + b)
+    };
+    let own_ms = |phases| self_ms(phases, &|phase| !is_collective(phase));
+    let mut groups: Vec<_> =
+        groups.iter().filter(|(_, phases)| self_ms(phases, &|_| true).is_some()).collect();
+    let mut extremes = std::collections::BTreeMap::<&str, (f64, f64)>::new();
+    for phase in groups
+        .iter()
+        .flat_map(|(_, phases)| *phases)
+        .filter(|phase| phase.clock == clock && !is_collective(&phase.phase))
+    {
+        let (least, most) = extremes.entry(&phase.phase).or_insert((f64::INFINITY, 0.0));
+        (*least, *most) = (least.min(phase.self_ms), most.max(phase.self_ms));
+    }
+    let largest = extremes.values().map(|&(_, most)| most).fold(0.0, f64::max);
+    let mut columns = Vec::from_iter(extremes.into_iter().filter(|&(_, (_, most))| most >= largest / 100.0));
+    columns.sort_by(|(_, a), (_, b)| (b.1 - b.0).total_cmp(&(a.1 - a.0)).then(b.1.total_cmp(&a.1)));
+    columns.truncate(3);
+    let mut scope = format!("by {name}, in self ms, with the phases that differ most");
+    if groups.len() > MOST_ROWS {
+        scope = format!(
+            "in the {MOST_ROWS} busiest of {} {name}s, in self ms; --by {name} shows all",
+            groups.len()
+        );
+        groups.sort_by(|a, b| own_ms(b.1).unwrap_or(0.0).total_cmp(&own_ms(a.1).unwrap_or(0.0)));
+    }
+    let rows = groups.iter().take(MOST_ROWS).filter(|_| groups.len() > 1).map(|(group, phases)| {
+        let columns = columns.iter().map(|(column, _)| self_ms(phases, &|phase| phase == *column));
+        let cells = [own_ms(phases), self_ms(phases, &is_collective)].into_iter().chain(columns);
+        [group.clone()].into_iter().chain(cells.map(|cell| or_dash(cell, ms))).collect()
+    });
+    let header =
+        [name, "own work", "collectives"].into_iter().chain(columns.iter().map(|(phase, _)| owner(phase)));
+    document.table(title(clock, &scope), Table::new(header, rows));
+}
+
+fn collective_tables(document: &mut Document, report: &Report) {
+    for clock in CLOCKS {
+        let rows = report.collectives.iter().filter(|call| call.clock == clock).take(MOST_ROWS).map(|call| {
+            vec![
+                call.phase.clone(),
+                or_dash(call.group.clone(), String::from),
+                call.calls.to_string(),
+                ms(call.transfer_ms),
+                ms(call.wait_ms),
+            ]
+        });
+        document.table(
+            title(clock, "in collectives, all ranks"),
+            Table::new(["phase", "group", "calls", "transfer ms", "waiting ms"], rows),
+        );
+        let late = report.stragglers.iter().filter(|late| late.clock == clock).take(8);
+        let rows =
+            late.map(|late| vec![late.rank.to_string(), late.last_at.to_string(), ms(late.caused_wait_ms)]);
+        document.table(
+            title(clock, "spent waiting for each rank"),
+            Table::new(["rank", "times last", "others waited ms"], rows),
+        );
+    }
+}
+
+fn slow_tables(document: &mut Document, report: &Report) {
+    let rows = report.slow_chunks.iter().map(|slow| {
+        let shape = [slow.step, slow.new_tokens, slow.prefix_tokens].map(|number| number.to_string());
+        let cause = [owner(&slow.phase).into(), slow.rank.to_string(), format!("+{}", ms(slow.excess_ms))];
+        shape.into_iter().chain([ms(slow.ms), ms(slow.expected_ms)]).chain(cause).collect()
+    });
+    let clock = report.slow_chunks.first().map_or(Clock::Host, |slow| slow.clock);
+    let header = ["step", "new", "prefix", "ms", "expected ms", "cause", "on rank", "by ms"];
+    document.table(title(clock, "of the chunks that were slowest for their shape"), Table::new(header, rows));
+    let rows = report.launch_bound.iter().take(MOST_ROWS);
+    let rows = rows.map(|bound| {
+        vec![bound.phase.clone(), bound.count.to_string(), percent(Some(bound.percent)), ms(bound.self_ms)]
+    });
+    document.table(
+        "Spans in which the GPU waited for the host",
+        Table::new(["phase", "count", "% of its spans", "GPU self ms"], rows),
+    );
+}
+
+fn rate_tables(document: &mut Document, report: &Report) {
+    let rows = report.throughput.iter().map(|rate| {
+        let unit = if rate.field.ends_with("bytes") { "B" } else { "" };
+        let [total, per_second] =
+            [rate.total, rate.per_second].map(|value| (scaled(value) + unit).trim().to_owned());
+        vec![rate.phase.clone(), rate.field.clone(), time_on(rate.clock).into(), total, per_second]
+    });
+    document.table("Throughput", Table::new(["phase", "field", "over", "total", "per second"], rows));
+    let rows = report.plans.iter().map(|plans| {
+        let counts =
+            [plans.pieces, plans.workspace_exceeded, plans.workspace_group_split, plans.query_subchunked];
+        let worst = or_dash(plans.worst_overflow, |(keys, workspace)| format!("{keys} rows in {workspace}"));
+        counts.map(|count| count.to_string()).into_iter().chain([worst]).collect()
+    });
+    let header = ["pieces", "workspace exceeded", "group split", "query subchunked", "worst overflow"];
+    document.table("The indexer's planner, all ranks", Table::new(header, rows));
+}
+
+fn request_table(document: &mut Document, report: &Report) {
+    let Some(path) = &report.request else { return };
+    let rows = path.chunks.iter().map(|chunk| {
+        let counts = [chunk.step, chunk.prefix_tokens, chunk.new_tokens, chunk.batch_tokens]
+            .map(|count| count.to_string());
+        counts
+            .into_iter()
+            .chain([or_dash(chunk.ms, ms), if chunk.shared { "shared" } else { "alone" }.into()])
+            .collect()
+    });
+    let header = ["step", "its prefix", "its new tokens", "batch tokens", "batch ms", "batch"];
+    document
+        .table(title(path.clock, "of the request's chunks, on the slowest rank"), Table::new(header, rows));
+}
+
+fn untimed_probes(document: &mut Document, report: &Report) {
+    let skipped = |reason: &str| {
+        report.skipped.iter().filter(|skip| skip.reason == reason).map(|skip| &skip.phase).collect()
+    };
+    let is_unexplained = |phase: &&String| report.skipped.iter().all(|skip| skip.phase != **phase);
+    let lists: [(&str, Vec<_>); 3] = [
+        ("Compiled away by torch.compile", skipped("torch_compile")),
+        ("Not timed inside a CUDA graph capture", skipped("graph_capture")),
+        ("Probes that never fired", report.never_fired.iter().filter(is_unexplained).collect()),
+    ];
+    for (title, phases) in lists.into_iter().filter(|(_, phases)| !phases.is_empty()) {
+        document.say(format!("{title}: {}", some_of(phases)));
+    }
+}

@@ -1,0 +1,136 @@
+//! The layout of `watch`.
+
+use trace_report::{RankState, RankStatus, Status, StuckOn};
+
+use super::document::{Document, Table};
+use super::figures::*;
+
+pub(super) const STATES: [(RankState, &str); 5] = [
+    (RankState::Running, "running"),
+    (RankState::Stalled, "stalled"),
+    (RankState::Dead, "dead"),
+    (RankState::Closed, "closed"),
+    (RankState::Unknown, "unknown"),
+];
+
+pub(crate) fn status(status: &Status) -> Document {
+    let mut document = Document::default();
+    document.list("Needs attention:", alerts(status));
+    let count = |count: Option<u64>| or_dash(count, |count| count.to_string());
+    let rows = status.ranks.iter().map(|rank| {
+        let state = STATES.iter().find(|(state, _)| *state == rank.state).map_or("", |(_, word)| word);
+        let queue =
+            or_dash(rank.queue_depth.zip(rank.queue_limit), |(depth, limit)| format!("{depth}/{limit}"));
+        vec![
+            rank.rank.to_string(),
+            state.into(),
+            count(rank.tokens_per_second),
+            queue,
+            count(rank.lost),
+            now_in(rank),
+        ]
+    });
+    let others = (!status.other_runs.is_empty())
+        .then(|| format!(" (--run picks another: {})", some_of(&status.other_runs)));
+    let header = ["rank", "state", "tokens/s", "queue", "lost", "now in"];
+    document.table(format!("Run {}{}", status.run, others.unwrap_or_default()), Table::new(header, rows));
+    for clock in CLOCKS {
+        let recent =
+            status.ranks.iter().map(|rank| rank.recent_phases.iter().filter(|phase| phase.clock == clock));
+        let mut columns: Vec<_> = recent.clone().flatten().map(|phase| &phase.phase).collect();
+        let mut named = std::collections::HashSet::new();
+        columns.retain(|phase| named.insert(*phase) && named.len() <= 5);
+        let rows = status.ranks.iter().zip(recent).filter(|_| !columns.is_empty()).map(|(rank, recent)| {
+            let median = |column: &&String| {
+                or_dash(recent.clone().find(|phase| phase.phase == **column), |phase| ms(phase.median_ms))
+            };
+            [rank.rank.to_string()].into_iter().chain(columns.iter().map(median)).collect()
+        });
+        let header = ["rank"].into_iter().chain(columns.iter().map(|phase| phase.as_str()));
+        document.table(title(clock, "of recent spans, as median ms"), Table::new(header, rows));
+    }
+    document
+}
+
+fn now_in(rank: &RankStatus) -> String {
+    let host = match (rank.threads.first(), rank.state) {
+        (Some(thread), _) => {
+            let layer = thread.layer.as_ref().map(|layer| format!(", layer {layer}"));
+            thread.open.last().cloned().unwrap_or_default() + &layer.unwrap_or_default()
+        }
+        (None, RankState::Closed | RankState::Unknown) => "-".into(),
+        (None, _) => if rank.paused { "paused" } else { "idle" }.into(),
+    };
+    rank.streams.first().map_or(host.clone(), |stream| format!("{host}; GPU {stream}"))
+}
+
+fn whereabouts(rank: &RankStatus) -> String {
+    let host =
+        rank.threads.first().map_or("outside any traced chunk".into(), |thread| format!("in {thread}"));
+    match (rank.state, rank.stuck_on, rank.streams.first(), rank.threads.first()) {
+        (RankState::Dead, _, Some(stream), _) => format!("it died {host}, with its GPU {stream}"),
+        (RankState::Dead, ..) => format!("it died {host}"),
+        (RankState::Closed, ..) => "it has exited, or stopped recording".into(),
+        (_, Some(StuckOn::Gpu), Some(stream), _) => {
+            format!("its GPU has been stuck for {:.0} s {stream}. Its host is {host}", stream.quiet_seconds)
+        }
+        (_, Some(StuckOn::Host), _, Some(thread)) => {
+            format!("its host has been stuck for {:.0} s {host}", thread.quiet_seconds)
+        }
+        _ => format!("it is {host}"),
+    }
+}
+
+fn alerts(status: &Status) -> Vec<String> {
+    let ranks_where = |is_it: &dyn Fn(&RankStatus) -> bool| {
+        status.ranks.iter().filter(|rank| is_it(rank)).collect::<Vec<_>>()
+    };
+    let list = |ranks: &[&RankStatus]| {
+        format!(
+            "Rank{} {}",
+            if ranks.len() > 1 { "s" } else { "" },
+            some_of(ranks.iter().map(|rank| rank.rank))
+        )
+    };
+    let waiting = ranks_where(&|rank| status.waiting_ranks.contains(&rank.rank));
+    let charge = if waiting.is_empty() { "" } else { " never arrived" };
+    let suspects = ranks_where(&|rank| status.suspect_ranks.contains(&rank.rank));
+    let mut alerts: Vec<_> = suspects
+        .iter()
+        .take(8)
+        .map(|rank| format!("Rank {}{charge}: {}.", rank.rank, whereabouts(rank)))
+        .collect();
+    if let Some(first) = waiting.first() {
+        let verdict = if status.suspect_ranks.is_empty() {
+            " No rank is known to be absent, so look at the interconnect."
+        } else {
+            ""
+        };
+        alerts.push(format!(
+            "{} waiting in a collective. Rank {}: {}.{verdict}",
+            list(&waiting),
+            first.rank,
+            whereabouts(first)
+        ));
+    }
+    if !status.missing_ranks.is_empty() {
+        alerts.push(format!("Nothing has been recorded here by rank {}.", some_of(&status.missing_ranks)));
+    }
+    let others = [
+        (
+            ranks_where(&|rank| rank.writer_blocked),
+            "the trace is not being written. The disk is full or hung, or the process is stopped",
+        ),
+        (
+            ranks_where(&|rank| rank.state == RankState::Unknown),
+            "no flight ring was found. Add the folder that PREFILL_TRACE_FLIGHT_DIR names, as it is seen from here",
+        ),
+    ];
+    alerts.extend(
+        others
+            .iter()
+            .filter(|(ranks, _)| !ranks.is_empty())
+            .map(|(ranks, what)| format!("{}: {what}.", list(ranks))),
+    );
+    alerts
+}

@@ -1,0 +1,75 @@
+//! Gives each distinct name in a trace a small number, so that rows need not hold text.
+
+use std::sync::{Mutex, PoisonError};
+
+use foldhash::HashMap;
+
+/// Of phases, layers, groups, runs and size fields together.
+pub(crate) const MOST_NAMES: usize = 50_000;
+pub(crate) const MOST_NAME_BYTES: usize = 1024;
+
+/// Numbers depend on which thread met a name first, so nothing may be ordered by them.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Name(pub(crate) u32);
+
+impl Name {
+    pub(crate) const CHUNK_TOTAL: Self = Self(0);
+}
+
+pub(crate) struct Names {
+    texts: Vec<Box<str>>,
+    numbers: HashMap<Box<str>, Name>,
+}
+
+impl Default for Names {
+    fn default() -> Self {
+        let mut names = Self { texts: Vec::new(), numbers: HashMap::default() };
+        names.intern("chunk.total");
+        names
+    }
+}
+
+impl Names {
+    fn intern(&mut self, text: &str) -> Option<Name> {
+        if !self.numbers.contains_key(text) && self.texts.len() < MOST_NAMES && text.len() <= MOST_NAME_BYTES
+        {
+            self.numbers.insert(text.into(), Name(self.texts.len() as u32));
+            self.texts.push(text.into());
+        }
+        self.find(text)
+    }
+
+    pub(crate) fn find(&self, text: &str) -> Option<Name> {
+        self.numbers.get(text).copied()
+    }
+}
+
+impl std::ops::Index<Name> for Names {
+    type Output = str;
+
+    fn index(&self, name: Name) -> &str {
+        &self.texts[name.0 as usize]
+    }
+}
+
+/// One thread's way to the shared names.
+pub(crate) struct Interner<'a> {
+    shared: &'a Mutex<Names>,
+    known: HashMap<Box<str>, Name>,
+}
+
+impl<'a> Interner<'a> {
+    pub(crate) fn new(shared: &'a Mutex<Names>) -> Self {
+        Self { shared, known: HashMap::default() }
+    }
+
+    /// `None` past a limit.
+    #[inline]
+    pub(crate) fn intern(&mut self, text: &str) -> Option<Name> {
+        self.known.get(text).copied().or_else(|| {
+            let name = self.shared.lock().unwrap_or_else(PoisonError::into_inner).intern(text)?;
+            self.known.insert(text.into(), name);
+            Some(name)
+        })
+    }
+}

@@ -1,0 +1,100 @@
+//! The recorder's own rows. They are rare, so they are parsed the slow and simple way.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use jiter::JsonValue;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+#[derive(Clone, Deserialize, Default)]
+#[serde(default)]
+pub(crate) struct Open {
+    pub(crate) rank: u32,
+    pub(crate) run: Option<String>,
+    pub(crate) pid: Option<u64>,
+    pub(crate) host: Option<String>,
+    pub(crate) unix_ns: u64,
+    pub(crate) host_start_ns: u64,
+    pub(crate) world_size: Option<u32>,
+    pub(crate) sample: Option<f64>,
+    pub(crate) groups: BTreeMap<String, u32>,
+    pub(crate) overlay: Option<String>,
+    pub(crate) probes: Vec<String>,
+    pub(crate) flight: Option<PathBuf>,
+    pub(crate) segment: u64,
+    /// In earlier segments.
+    pub(crate) written: u64,
+    pub(crate) lost: u64,
+}
+
+/// What the segments and the flight ring of one recording have in common.
+pub(crate) type Identity = (u64, u32, Option<u64>, Option<String>, String);
+
+impl Open {
+    pub(crate) fn run(&self) -> &str {
+        self.run.as_deref().unwrap_or("run")
+    }
+
+    pub(crate) fn identity(&self) -> Identity {
+        (self.unix_ns, self.rank, self.pid, self.host.clone(), self.run().into())
+    }
+}
+
+#[derive(Deserialize, Default)]
+pub(crate) struct Gap {
+    #[serde(default)]
+    pub(crate) reason: String,
+    pub(crate) spans: u64,
+    #[serde(default)]
+    pub(crate) pt_notes: u64,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Skip {
+    pub(crate) probe: String,
+    pub(crate) reason: String,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Close {
+    pub(crate) written: u64,
+    pub(crate) lost: u64,
+    pub(crate) pt_host_end_ns: Option<u64>,
+    pub(crate) pt_unsampled_chunks: Option<u64>,
+    pub(crate) pt_paused_chunks: Option<u64>,
+}
+
+/// A line as a JSON object. NaN is null, and a whole number is an integer unless it is a time in ms.
+pub(crate) fn object(line: &[u8]) -> Result<Map<String, Value>, String> {
+    match convert("", &JsonValue::parse(line, true).map_err(|error| error.error_type.to_string())?) {
+        Value::Object(object) => Ok(object),
+        _ => Err("it is not a JSON object".into()),
+    }
+}
+
+/// Takes a null as an absent key, which is how data frames save one.
+pub(crate) fn typed<T: DeserializeOwned>(line: &[u8]) -> Result<T, String> {
+    let mut object = object(line)?;
+    object.retain(|_, value| !value.is_null());
+    serde_json::from_value(object.into()).map_err(|error| error.to_string())
+}
+
+fn convert(key: &str, value: &JsonValue<'_>) -> Value {
+    match value {
+        JsonValue::Null => Value::Null,
+        JsonValue::Bool(flag) => (*flag).into(),
+        JsonValue::Int(number) => (*number).into(),
+        JsonValue::BigInt(number) => u64::try_from(number).map_or(Value::Null, Value::from),
+        JsonValue::Float(number) if number.fract() == 0.0 && number.abs() < 9e18 && !key.ends_with("_ms") => {
+            (*number as i64).into()
+        }
+        JsonValue::Float(number) => (*number).into(),
+        JsonValue::Str(text) => (**text).into(),
+        JsonValue::Array(items) => items.iter().map(|item| convert(key, item)).collect(),
+        JsonValue::Object(entries) => {
+            entries.iter().map(|(key, value)| (&**key, convert(key, value))).collect()
+        }
+    }
+}

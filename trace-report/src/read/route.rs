@@ -1,0 +1,128 @@
+//! Sends each row to its recording. A file may hold several ranks and runs, and a recording may lie
+//! in several files.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+
+use super::ReadError;
+use super::gather::Gatherer;
+use super::own_rows::{Identity, Open};
+use super::row::{Body, Fault, Row};
+use super::scan::scan;
+use super::settle::Scratch;
+use super::source::Blocks;
+use crate::filter::Filter;
+use crate::model::{Recording, Stretch};
+use crate::names::{Name, Names};
+
+const MOST_RECORDINGS: usize = 100_000;
+
+/// Where a rank's rows go, in the file being read.
+#[derive(Clone, Copy)]
+struct Route {
+    gatherer: usize,
+    run: Option<Name>,
+    /// The rows are those of a segment that was already read.
+    is_copy: bool,
+}
+
+pub(super) struct Router<'a> {
+    filter: &'a Filter,
+    names: &'a Mutex<Names>,
+    gatherers: Vec<Gatherer<'a>>,
+    by_identity: BTreeMap<Identity, usize>,
+    routes: foldhash::HashMap<u32, Route>,
+    scratch: Scratch,
+    damage: Vec<String>,
+}
+
+impl<'a> Router<'a> {
+    pub(super) fn new(filter: &'a Filter, names: &'a Mutex<Names>) -> Self {
+        let (gatherers, by_identity, routes, scratch, damage) = Default::default();
+        Self { filter, names, gatherers, by_identity, routes, scratch, damage }
+    }
+
+    pub(super) fn read_file(
+        &mut self,
+        file: usize,
+        path: &Path,
+        mut blocks: Blocks,
+    ) -> Result<(), ReadError> {
+        self.routes.clear();
+        let (name, mut bad_lines) = (path.display(), 0u64);
+        scan(&mut blocks, self.names, |line, parsed| {
+            let what = match parsed.and_then(|row| row.map_or(Ok(()), |row| self.add(file, line, row))) {
+                Ok(()) => return Ok(()),
+                Err(Fault::NewerFormat(found)) => {
+                    return Err(ReadError::NewerFormat { path: path.into(), found });
+                }
+                Err(Fault::PastLimit(limit)) => {
+                    return Err(ReadError::PastLimit { path: path.into(), line, limit });
+                }
+                Err(Fault::Torn) => "is torn".into(),
+                Err(Fault::NotARow(cause)) => format!("is not a row: {cause}"),
+            };
+            bad_lines += 1;
+            self.damage.extend((bad_lines == 1).then(|| format!("{name} line {line} {what}")));
+            Ok(())
+        })?;
+        self.damage
+            .extend((bad_lines > 1).then(|| format!("{name} has {} more unreadable lines", bad_lines - 1)));
+        match blocks.error {
+            Some(error) => self.damage.push(format!("{name} cannot be read to its end: {error}")),
+            None if bad_lines == 0 && self.routes.is_empty() => self.damage.push(format!("{name} is empty")),
+            None => {}
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn add(&mut self, file: usize, line: u64, row: Row) -> Result<(), Fault> {
+        let goes_on = |route: &&Route| {
+            !matches!(row.body, Body::Open(_)) && (row.run.is_none() || row.run == route.run)
+        };
+        let route = match self.routes.get(&row.rank).filter(goes_on) {
+            Some(&route) => route,
+            None => self.reroute(file, line, &row)?,
+        };
+        let gatherer = &mut self.gatherers[route.gatherer];
+        if let (false, Some(stretch)) = (route.is_copy, gatherer.recording.stretches.last_mut()) {
+            stretch.lines = *stretch.lines.start()..=line;
+            gatherer.add(row, &mut self.scratch);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn reroute(&mut self, file: usize, line: u64, row: &Row) -> Result<Route, Fault> {
+        if self.gatherers.len() >= MOST_RECORDINGS {
+            return Err(Fault::PastLimit(format!(
+                "{MOST_RECORDINGS} ranks may be read at once; give one run's files"
+            )));
+        }
+        let open: Option<&Open> = if let Body::Open(open) = &row.body { Some(open) } else { None };
+        let next = self.gatherers.len();
+        // With no start time, two files cannot be known to be one recording.
+        let identity = open.filter(|open| open.unix_ns > 0).map(Open::identity);
+        let place = identity.map_or(next, |identity| *self.by_identity.entry(identity).or_insert(next));
+        if place == next {
+            let names = self.names.lock().unwrap_or_else(PoisonError::into_inner);
+            let run = row.run.map_or("run", |run| &names[run]).into();
+            self.gatherers
+                .push(Gatherer::new(Recording { rank: row.rank, run, ..Recording::default() }, self.filter));
+        }
+        let recording = &mut self.gatherers[place].recording;
+        let is_copy = open.is_some_and(|open| !recording.segments.insert(open.segment));
+        recording.copied_segments += usize::from(is_copy);
+        recording.stretches.extend((!is_copy).then_some(Stretch { file, lines: line..=line }));
+        let route = Route { gatherer: place, run: row.run, is_copy };
+        self.routes.insert(row.rank, route);
+        Ok(route)
+    }
+
+    /// The recordings, and what was wrong with the files.
+    pub(super) fn finish(mut self) -> (Vec<Recording>, Vec<String>) {
+        (self.gatherers.into_iter().map(|gatherer| gatherer.finish(&mut self.scratch)).collect(), self.damage)
+    }
+}

@@ -1,0 +1,68 @@
+//! Parses a file's blocks on several threads, and hands over their rows in the file's order.
+
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread;
+
+use super::row::{self, Parsed};
+use super::source::{Blocks, lines};
+use crate::names::{Interner, Names};
+
+/// The rows are used one block at a time, so more threads would only wait.
+const MOST_THREADS: usize = 4;
+
+struct Turn<F, E> {
+    block: u64,
+    line: u64,
+    visit: F,
+    failure: Option<E>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Calls `visit` with each line's number and content, until it fails.
+pub(super) fn scan<E: Send>(
+    blocks: &mut Blocks,
+    names: &Mutex<Names>,
+    visit: impl FnMut(u64, Parsed) -> Result<(), E> + Send,
+) -> Result<(), E> {
+    let (source, changed) = (Mutex::new((blocks, 0u64)), Condvar::new());
+    let turn = Mutex::new(Turn { block: 0, line: 0, visit, failure: None });
+    let work = || {
+        let (mut block, mut rows, mut interner) = (Vec::new(), Vec::new(), Interner::new(names));
+        loop {
+            let number = {
+                let (blocks, taken) = &mut *lock(&source);
+                if !blocks.next_into(&mut block) {
+                    return;
+                }
+                std::mem::replace(taken, *taken + 1)
+            };
+            rows.extend(lines(&block).map(|line| row::parse(line, &mut interner)));
+            let waited = changed.wait_while(lock(&turn), |turn| turn.block != number);
+            let turn = &mut *waited.unwrap_or_else(PoisonError::into_inner);
+            // The next thread needs the lock too, so it may be woken now, and is even if `visit` panics.
+            turn.block += 1;
+            changed.notify_all();
+            if turn.failure.is_none() {
+                let visit = |row| {
+                    turn.line += 1;
+                    (turn.visit)(turn.line, row)
+                };
+                turn.failure = rows.drain(..).try_for_each(visit).err();
+            }
+            if turn.failure.is_some() {
+                return;
+            }
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 1..thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS) {
+            // If there is no thread to be had, this one does it all.
+            let _ = thread::Builder::new().spawn_scoped(scope, work);
+        }
+        work();
+    });
+    lock(&turn).failure.take().map_or(Ok(()), Err)
+}
