@@ -21,16 +21,16 @@ fn at(tokens: &impl Spanned) -> Span {
 /// Calls `open`, one of the runtime's functions that take a phase and a closure.
 pub(crate) fn span(arguments: &Arguments, open: TokenStream) -> TokenStream {
     let (phase, draft) = (&arguments.phase, hidden("draft"));
-    let phase_check = match phase {
-        Some(phase @ Expr::Lit(ExprLit { lit: Lit::Str(_), .. })) => refuse_if(
-            quote!(::trace_runtime::__private::is_reserved_phase(#phase)),
-            "a phase cannot be empty, or start with `trace.` or `chunk.`; choose another",
-            at(phase),
-        ),
-        _ => quote!(),
-    };
     let describe = describe(arguments, quote!(Span));
-    quote!(::trace_runtime::__private::#open(#phase, |#draft| { #phase_check #describe }))
+    let Some(literal @ Expr::Lit(ExprLit { lit: Lit::Str(_), .. })) = phase else {
+        return quote!(::trace_runtime::__private::#open(::core::option::Option::Some(#phase), |#draft| { #describe }));
+    };
+    let check = refuse_if(
+        quote!(::trace_runtime::__private::is_reserved_phase(#literal)),
+        "a phase cannot be empty, or start with `trace.` or `chunk.`; choose another",
+        at(literal),
+    );
+    quote!(::trace_runtime::__private::#open(::core::option::Option::None, |#draft| { #check #draft.name(#literal); #describe }))
 }
 
 pub(crate) fn chunk(arguments: &Arguments) -> TokenStream {

@@ -9,6 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
+use pyo3::types::IntoPyDict;
 use pyo3::{ffi, intern};
 use trace_runtime::__private::Nesting;
 
@@ -29,15 +30,19 @@ pub(crate) struct Links {
 }
 
 pub(crate) struct Place<'py> {
-    pub(crate) nesting: Option<Nesting>,
     in_context: Option<Bound<'py, Scope>>,
     in_generator: Option<Bound<'py, Scope>>,
 }
 
-fn variable(py: Python<'_>) -> PyResult<&Bound<'_, PyAny>> {
-    static VARIABLE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let make = || py.import("contextvars")?.call_method1("ContextVar", ("prefill_trace",)).map(Bound::unbind);
-    Ok(VARIABLE.get_or_try_init(py, make)?.bind(py))
+/// The context variable's `get` and `set`.
+fn variable(py: Python<'_>) -> PyResult<&[Py<PyAny>; 2]> {
+    static METHODS: PyOnceLock<[Py<PyAny>; 2]> = PyOnceLock::new();
+    METHODS.get_or_try_init(py, || {
+        let default = [("default", py.None())].into_py_dict(py)?;
+        let variable =
+            py.import("contextvars")?.call_method("ContextVar", ("prefill_trace",), Some(&default))?;
+        Ok([variable.getattr("get")?.unbind(), variable.getattr("set")?.unbind()])
+    })
 }
 
 /// Each generator frame's latest scope. It is only locked with the GIL held, and never across a call.
@@ -46,36 +51,47 @@ fn generators() -> MutexGuard<'static, BTreeMap<usize, Py<Scope>>> {
     GENERATORS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// The nearest open scope, from `scope` outward.
+fn open_from(mut scope: Bound<'_, Scope>) -> Option<Bound<'_, Scope>> {
+    loop {
+        let outer = match &*scope.borrow() {
+            state if state.is_open => None,
+            state => Some(state.links.outer.as_ref()?.bind(scope.py()).clone()),
+        };
+        let Some(outer) = outer else { return Some(scope) };
+        scope = outer;
+    }
+}
+
 fn outward(first: Option<Bound<'_, Scope>>) -> impl Iterator<Item = Bound<'_, Scope>> {
-    let outer = |scope: &Bound<'_, Scope>| {
-        scope.borrow().links.outer.as_ref().map(|outer| outer.clone_ref(scope.py()))
-    };
-    std::iter::successors(first, move |scope| outer(scope).map(|outer| outer.into_bound(scope.py())))
-        .filter(|scope| scope.borrow().is_open)
+    std::iter::successors(first, |scope| {
+        open_from(scope.borrow().links.outer.as_ref()?.bind(scope.py()).clone())
+    })
+}
+
+fn innermost_frame(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
+    // SAFETY: the GIL is held, and the function returns a borrowed frame or null.
+    unsafe { Bound::from_borrowed_ptr_or_opt(py, ffi::PyEval_GetFrame().cast()) }
 }
 
 fn frames(py: Python<'_>) -> impl Iterator<Item = Bound<'_, PyAny>> {
-    // SAFETY: the GIL is held, and the function returns a borrowed frame or null.
-    let innermost = unsafe { Bound::from_borrowed_ptr_or_opt(py, ffi::PyEval_GetFrame().cast()) };
-    std::iter::successors(innermost, move |frame| {
+    std::iter::successors(innermost_frame(py), move |frame| {
         frame.getattr(intern!(py, "f_back")).ok().filter(|back| !back.is_none())
     })
 }
 
 fn latest_of(py: Python<'_>, frame: usize) -> Option<Bound<'_, Scope>> {
     let latest = generators().get(&frame).map(|scope| scope.bind(py).clone());
-    outward(latest).next()
+    open_from(latest?)
 }
 
 pub(crate) fn current(py: Python<'_>) -> PyResult<Place<'_>> {
-    let latest = variable(py)?.call_method1(intern!(py, "get"), (py.None(),))?;
-    let in_context = outward(latest.cast_into().ok()).next();
+    let latest = variable(py)?[0].bind(py).call0()?;
+    let in_context = latest.cast_into_exact().ok().and_then(open_from);
     let has_generators = !generators().is_empty();
     let in_generator =
         has_generators.then(|| frames(py).find_map(|frame| latest_of(py, frame.as_ptr() as usize))).flatten();
-    let mut place = Place { nesting: None, in_context, in_generator };
-    place.nesting = place.innermost().and_then(|scope| scope.borrow().nesting.clone());
-    Ok(place)
+    Ok(Place { in_context, in_generator })
 }
 
 impl<'py> Place<'py> {
@@ -90,6 +106,11 @@ impl<'py> Place<'py> {
         self.in_context.as_ref().filter(is_inner).or(self.in_generator.as_ref())
     }
 
+    /// `look` must not call into Python.
+    pub(crate) fn with_nesting<T>(&self, look: impl FnOnce(Option<&Nesting>) -> T) -> T {
+        look(self.innermost().map(Bound::borrow).as_ref().and_then(|scope| scope.nesting()))
+    }
+
     /// The open scopes, innermost first.
     pub(crate) fn scopes(&self) -> impl Iterator<Item = Bound<'py, Scope>> {
         outward(self.innermost().cloned()).chain(outward(self.in_context.clone()))
@@ -101,7 +122,7 @@ impl<'py> Place<'py> {
         let outer = generator.map_or(self.in_context, |frame| latest_of(py, frame));
         scope.borrow_mut().links = Links { outer: outer.map(Bound::unbind), under, generator };
         let Some(frame) = generator else {
-            return variable(py)?.call_method1(intern!(py, "set"), (scope,)).map(drop);
+            return variable(py)?[1].bind(py).call1((scope,)).map(drop);
         };
         let replaced = generators().insert(frame, scope.clone().unbind());
         drop(replaced);
@@ -112,10 +133,12 @@ impl<'py> Place<'py> {
 /// Unlinks a scope that has closed. The context variable may go on naming it, since closed scopes
 /// are passed over, and it may be another context's by now.
 pub(crate) fn pop(scope: &Bound<'_, Scope>) {
-    let outer = outward(Some(scope.clone())).next().map(Bound::unbind);
-    let skipped = std::mem::replace(&mut scope.borrow_mut().links.outer, outer);
+    let (skipped, generator) = {
+        let links = &mut scope.borrow_mut().links;
+        let outer = links.outer.as_ref().and_then(|outer| open_from(outer.bind(scope.py()).clone()));
+        (std::mem::replace(&mut links.outer, outer.map(Bound::unbind)), links.generator)
+    };
     drop(skipped);
-    let generator = scope.borrow().links.generator;
     if let Some(frame) = generator.filter(|&frame| latest_of(scope.py(), frame).is_none()) {
         let removed = generators().remove(&frame);
         drop(removed);
@@ -125,14 +148,16 @@ pub(crate) fn pop(scope: &Bound<'_, Scope>) {
 /// The calling frame's address, if it is a generator's. One behind `@contextmanager` does not
 /// count, since it means its scope to cover the caller.
 pub(crate) fn calling_generator(py: Python<'_>) -> PyResult<Option<usize>> {
-    let mut frames = frames(py);
-    let Some(frame) = frames.next() else { return Ok(None) };
-    let flags: u32 = frame.getattr(intern!(py, "f_code"))?.getattr(intern!(py, "co_flags"))?.extract()?;
+    let Some(frame) = innermost_frame(py) else { return Ok(None) };
+    // SAFETY: the GIL is held, `frame` is a frame, and the function returns a new reference.
+    let code = unsafe { Bound::from_owned_ptr(py, ffi::PyFrame_GetCode(frame.as_ptr().cast()).cast()) };
+    let flags: u32 = code.getattr(intern!(py, "co_flags"))?.extract()?;
     if flags & GENERATOR_FLAGS == 0 {
         return Ok(None);
     }
-    let driver =
-        frames.next().map(|driver| driver.getattr(intern!(py, "f_code"))?.getattr(intern!(py, "co_name")));
+    let driver = frames(py)
+        .nth(1)
+        .map(|driver| driver.getattr(intern!(py, "f_code"))?.getattr(intern!(py, "co_name")));
     let is_manager = driver
         .transpose()?
         .is_some_and(|name| ["__enter__", "__aenter__"].iter().any(|enter| name.eq(enter).unwrap_or(false)));

@@ -9,12 +9,13 @@ use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 use trace_runtime::__private::{
-    ChunkDraft, Draft, Nesting, RowKind, Value, Work, is_active, is_reserved_field, is_reserved_phase,
+    ChunkDraft, Draft, RowKind, Value, Work, is_active, is_reserved_field, is_reserved_phase,
 };
 use trace_runtime::Stream;
 
+use crate::context::{self, Place};
+use crate::hooks;
 use crate::values::{self, contained};
-use crate::{context, hooks};
 
 pub(crate) struct Details {
     pub(crate) fields: Option<Py<PyDict>>,
@@ -42,30 +43,32 @@ impl Details {
         }
     }
 
-    /// The builder has checked an overlay's names.
-    fn refuse_reserved(&self, py: Python<'_>, kind: RowKind) -> PyResult<()> {
-        for (name, _) in self.fields.iter().filter(|_| !self.is_lazy).flat_map(|fields| fields.bind(py)) {
+    /// Refuses a reserved name, and gives the fields to `add`, if there is one.
+    fn visit_fields(
+        &self,
+        py: Python<'_>,
+        phase: &str,
+        kind: RowKind,
+        mut add: Option<impl FnMut(&str, Value<'_>)>,
+    ) -> PyResult<()> {
+        // The builder has checked an overlay's names.
+        let Some(fields) = self.fields.as_ref().filter(|_| add.is_some() || !self.is_lazy) else {
+            return Ok(());
+        };
+        for (name, object) in fields.bind(py) {
             let name = name.cast::<PyString>()?.to_str()?;
-            if is_reserved_field(name, kind) {
+            if !self.is_lazy && is_reserved_field(name, kind) {
                 return Err(PyValueError::new_err(format!(
                     "`{name}` is reserved for the row's own keys; rename the field"
                 )));
             }
-        }
-        Ok(())
-    }
-
-    fn add_fields(&self, py: Python<'_>, phase: &str, mut add: impl FnMut(&str, Value<'_>)) -> PyResult<()> {
-        for (name, object) in self.fields.iter().flat_map(|fields| fields.bind(py)) {
-            let name = name.cast::<PyString>()?.to_str()?;
+            let Some(add) = &mut add else { continue };
             let object = if self.is_lazy { object.call0() } else { Ok(object) };
             // A value's type can change from call to call, so a wrong one never raises.
-            contained(
-                py,
-                name,
-                phase,
-                object.and_then(|object| values::with_field(&object, &mut |value| add(name, value))),
-            )?;
+            let added = object.and_then(|object| values::with_field(&object, &mut |value| add(name, value)));
+            if added.is_err() {
+                contained(py, name, phase, added)?;
+            }
         }
         Ok(())
     }
@@ -81,28 +84,29 @@ impl Details {
         }
     }
 
-    fn draft(&self, py: Python<'_>, nesting: Option<&Nesting>, phase: &str) -> PyResult<Option<Draft>> {
+    fn draft(&self, py: Python<'_>, place: &Place<'_>, phase: &str) -> PyResult<Option<Draft>> {
         if is_reserved_phase(phase) {
             return Err(PyValueError::new_err(
                 "a phase cannot be empty, or start with `trace.` or `chunk.`; choose another",
             ));
         }
-        self.refuse_reserved(py, RowKind::Span)?;
-        if nesting.is_none() {
-            hooks::prepare_process(py)?;
-        }
-        let Some(mut draft) = Draft::new(nesting, phase) else { return Ok(None) };
-        self.add_fields(py, phase, |name, value| draft.field(name, &value))?;
-        Ok(Some(draft))
+        let mut draft =
+            match place.with_nesting(|nesting| nesting.map(|nesting| Draft::new(Some(nesting), phase))) {
+                Some(draft) => draft,
+                None => hooks::prepare_process(py).map(|()| Draft::new(None, phase))?,
+            };
+        let add = draft.as_mut().map(|draft| |name: &str, value: Value<'_>| draft.field(name, &value));
+        self.visit_fields(py, phase, RowKind::Span, add)?;
+        Ok(draft)
     }
 
     pub(crate) fn start_span(
         &self,
         py: Python<'_>,
-        nesting: Option<&Nesting>,
+        place: &Place<'_>,
         phase: &str,
     ) -> PyResult<Option<Work>> {
-        let Some(mut draft) = self.draft(py, nesting, phase)? else { return Ok(None) };
+        let Some(mut draft) = self.draft(py, place, phase)? else { return Ok(None) };
         if draft.wants_stream() {
             draft.stream(&self.stream(py, phase)?);
         }
@@ -111,7 +115,7 @@ impl Details {
 
     pub(crate) fn start_chunk(&self, py: Python<'_>, batch: &Batch) -> PyResult<Option<Work>> {
         const CHUNK: &str = "a chunk";
-        self.refuse_reserved(py, RowKind::Chunk)?;
+        self.visit_fields(py, CHUNK, RowKind::Chunk, None::<fn(&str, Value<'_>)>)?;
         let Some(mut draft) = ChunkDraft::new(None) else { return Ok(None) };
         let holds = |when: &Py<PyAny>| {
             self.evaluate(("when", CHUNK), when.bind(py), |flag| values::on_host(flag)?.is_truthy())
@@ -135,7 +139,12 @@ impl Details {
                     position.extract().map(|position| trace_runtime::set_group_rank(group, position))
                 })?;
             }
-            self.add_fields(py, CHUNK, |name, value| draft.field(name, &value))?;
+            self.visit_fields(
+                py,
+                CHUNK,
+                RowKind::Chunk,
+                Some(|name: &str, value: Value<'_>| draft.field(name, &value)),
+            )?;
             draft.stream(&self.stream(py, CHUNK)?);
         }
         Ok(Some(draft.start()))
@@ -144,7 +153,7 @@ impl Details {
 
 fn write_note(py: Python<'_>, phase: &str, fields: Option<Py<PyDict>>, is_lazy: bool) -> PyResult<()> {
     let place = context::current(py)?;
-    let draft = Details { fields, stream: None, is_lazy }.draft(py, place.nesting.as_ref(), phase)?;
+    let draft = Details { fields, stream: None, is_lazy }.draft(py, &place, phase)?;
     draft.into_iter().for_each(Draft::note);
     Ok(())
 }
@@ -159,7 +168,7 @@ pub(crate) fn note(py: Python<'_>, phase: &str, fields: Option<Py<PyDict>>) -> P
 pub(crate) fn notes(result: &Bound<'_, PyAny>, phase: &str, tables: &Bound<'_, PyAny>) -> PyResult<()> {
     let py = result.py();
     let nothing_more = Details { fields: None, stream: None, is_lazy: true };
-    if !is_active() || nothing_more.draft(py, context::current(py)?.nesting.as_ref(), phase)?.is_none() {
+    if !is_active() || nothing_more.draft(py, &context::current(py)?, phase)?.is_none() {
         return Ok(());
     }
     let write_all = || {

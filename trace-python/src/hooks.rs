@@ -1,7 +1,9 @@
 //! Calls into the Python half of the package, which knows about PyTorch and about exiting.
 
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyBool, PyDict};
 use trace_runtime::Stream;
 
 use crate::values::{self, contained};
@@ -9,13 +11,20 @@ use crate::values::{self, contained};
 struct Hooks {
     prepare_process: Py<PyAny>,
     current_stream: Py<PyAny>,
+    modules: Py<PyDict>,
 }
 
 static HOOKS: PyOnceLock<Hooks> = PyOnceLock::new();
 
 #[pyfunction]
-pub(crate) fn set_hooks(py: Python<'_>, prepare_process: Py<PyAny>, current_stream: Py<PyAny>) {
-    HOOKS.get_or_init(py, || Hooks { prepare_process, current_stream });
+pub(crate) fn set_hooks(
+    py: Python<'_>,
+    prepare_process: Py<PyAny>,
+    current_stream: Py<PyAny>,
+) -> PyResult<()> {
+    let modules = py.import("sys")?.getattr("modules")?.cast_into()?.unbind();
+    HOOKS.get_or_init(py, || Hooks { prepare_process, current_stream, modules });
+    Ok(())
 }
 
 /// Runs before anything that could open this process's file.
@@ -25,7 +34,16 @@ pub(crate) fn prepare_process(py: Python<'_>) -> PyResult<()> {
 }
 
 pub(crate) fn current_stream(py: Python<'_>) -> PyResult<Option<Stream>> {
-    let Some(hooks) = HOOKS.get(py) else { return Ok(None) };
+    let Some(hooks) = HOOKS.get(py).filter(|hooks| may_use_cuda(hooks.modules.bind(py))) else {
+        return Ok(None);
+    };
     let stream = hooks.current_stream.bind(py).call0().and_then(|stream| values::stream(&stream));
     Ok(contained(py, "finding PyTorch's current stream", "", stream)?.flatten())
+}
+
+/// Spares a CPU engine the call into Python. If PyTorch renames its flag, the call is made.
+fn may_use_cuda(modules: &Bound<'_, PyDict>) -> bool {
+    let py = modules.py();
+    let Ok(Some(cuda)) = modules.get_item(intern!(py, "torch.cuda")) else { return false };
+    !cuda.getattr(intern!(py, "_initialized")).is_ok_and(|flag| flag.is(&*PyBool::new(py, false)))
 }

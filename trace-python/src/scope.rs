@@ -3,6 +3,7 @@
 
 use pyo3::exceptions::{PyGeneratorExit, PyRuntimeError};
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyString, PyTuple};
 use trace_runtime::__private::{Nesting, Work, is_active};
 
@@ -14,7 +15,7 @@ enum Plan {
     Span(Py<PyString>, Details),
     Chunk(Batch, Details),
     Execution,
-    Join(Option<Nesting>),
+    Join(Option<Box<Nesting>>),
 }
 
 #[pyclass(module = "prefill_trace")]
@@ -24,7 +25,6 @@ pub(crate) struct Scope {
     plan: Option<Plan>,
     work: Option<Work>,
     pub(crate) is_open: bool,
-    pub(crate) nesting: Option<Nesting>,
     pub(crate) links: Links,
     is_execution: bool,
     /// The chunk that `begin` opened in this execution.
@@ -36,27 +36,28 @@ impl Scope {
         Self { plan: Some(plan), ..Self::default() }
     }
 
+    pub(crate) fn nesting(&self) -> Option<&Nesting> {
+        self.work.as_ref()?.nesting()
+    }
+
     fn open(scope: &Bound<'_, Self>, generator: impl FnOnce() -> PyResult<Option<usize>>) -> PyResult<()> {
         let py = scope.py();
         let plan = scope.borrow_mut().plan.take();
         let plan = plan
             .ok_or_else(|| PyRuntimeError::new_err("a span or chunk can be entered once; make a new one"))?;
-        let mut place = context::current(py)?;
+        let place = context::current(py)?;
         let work = match &plan {
-            Plan::Span(phase, details) => {
-                details.start_span(py, place.nesting.as_ref(), phase.bind(py).to_str()?)?
-            }
+            Plan::Span(phase, details) => details.start_span(py, &place, phase.bind(py).to_str()?)?,
             Plan::Chunk(batch, details) => details.start_chunk(py, batch)?,
-            Plan::Join(nesting) => nesting.clone().map(Work::entering),
-            Plan::Execution => None,
+            Plan::Join(nesting) => nesting.as_deref().cloned().map(Work::entering),
+            Plan::Execution => place.with_nesting(|nesting| nesting.cloned()).map(Work::entering),
         };
         let is_execution = matches!(plan, Plan::Execution);
         if work.is_none() && !is_execution {
             return Ok(());
         }
-        let nesting = work.as_ref().and_then(|work| work.nesting().cloned()).or(place.nesting.take());
         let generator = generator()?;
-        *scope.borrow_mut() = Self { work, nesting, is_execution, is_open: true, ..Self::default() };
+        *scope.borrow_mut() = Self { work, is_execution, is_open: true, ..Self::default() };
         place.push(scope, generator).inspect_err(|_| Self::close(scope, true))
     }
 
@@ -66,7 +67,6 @@ impl Scope {
             if !std::mem::take(&mut state.is_open) {
                 return;
             }
-            state.nesting = None;
             (state.work.take(), state.begun.take())
         };
         if let Some(chunk) = begun {
@@ -95,13 +95,15 @@ impl Scope {
         _traceback: &Bound<'_, PyAny>,
     ) -> bool {
         // A generator that its caller stops reading has not failed.
-        Self::close(scope, !kind.is_none() && !kind.is(scope.py().get_type::<PyGeneratorExit>()));
+        if is_active() {
+            Self::close(scope, !kind.is_none() && !kind.is(scope.py().get_type::<PyGeneratorExit>()));
+        }
         false
     }
 
     /// A handle by which other threads join this chunk or span.
     fn handle(&self) -> ChunkHandle {
-        ChunkHandle(self.nesting.as_ref().map(Nesting::for_other_thread))
+        ChunkHandle(self.nesting().map(Nesting::for_other_thread))
     }
 }
 
@@ -113,24 +115,31 @@ pub(crate) struct ChunkHandle(Option<Nesting>);
 impl ChunkHandle {
     /// Puts the spans of a `with` block in the chunk.
     fn join(&self) -> Scope {
-        Scope::planned(Plan::Join(self.0.clone()))
+        Scope::planned(Plan::Join(self.0.clone().map(Box::new)))
     }
 }
 
 /// A handle to the caller's chunk. Spans that join it are children of the span open now.
 #[pyfunction]
 pub(crate) fn current_chunk(py: Python<'_>) -> PyResult<ChunkHandle> {
-    Ok(ChunkHandle(context::current(py)?.nesting.map(|nesting| nesting.for_other_thread())))
+    Ok(ChunkHandle(context::current(py)?.with_nesting(|nesting| nesting.map(Nesting::for_other_thread))))
 }
 
 #[pyfunction]
+#[pyo3(signature = (phase, fields, stream, is_lazy, /))]
 pub(crate) fn span(
-    phase: Py<PyString>,
-    fields: Option<Py<PyDict>>,
+    phase: &Bound<'_, PyString>,
+    fields: Option<&Bound<'_, PyDict>>,
     stream: Option<Py<PyAny>>,
     is_lazy: bool,
-) -> Scope {
-    Scope::planned(Plan::Span(phase, Details { fields, stream, is_lazy }))
+) -> PyResult<Py<Scope>> {
+    static INERT: PyOnceLock<Py<Scope>> = PyOnceLock::new();
+    let py = phase.py();
+    if !is_active() {
+        return Ok(INERT.get_or_try_init(py, || Py::new(py, Scope::default()))?.clone_ref(py));
+    }
+    let details = Details { fields: fields.map(|fields| fields.clone().unbind()), stream, is_lazy };
+    Py::new(py, Scope::planned(Plan::Span(phase.clone().unbind(), details)))
 }
 
 #[pyfunction]

@@ -39,6 +39,10 @@ pub(crate) fn contained<T>(
 }
 
 pub(crate) fn with_field(object: &Bound<'_, PyAny>, add: &mut dyn FnMut(Value<'_>)) -> PyResult<()> {
+    if let Some(number) = object.is_exact_instance_of::<PyInt>().then(|| object.extract().ok()).flatten() {
+        add(Value::Signed(number));
+        return Ok(());
+    }
     let (py, kind) = (object.py(), object.get_type());
     if let Ok(flag) = object.cast::<PyBool>() {
         add(Value::Bool(flag.is_true()));

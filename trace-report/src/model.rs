@@ -53,10 +53,21 @@ impl fmt::Display for Layer {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum LayerId {
     Number(i32),
     Name(Name),
+}
+
+/// As one word, since every span is looked up by its layer.
+impl std::hash::Hash for LayerId {
+    #[inline]
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        state.write_u32(match *self {
+            Self::Number(number) => number as u32,
+            Self::Name(name) => !name.0,
+        });
+    }
 }
 
 /// A phase on one clock. No figure spans two of these.

@@ -55,7 +55,7 @@ impl std::ops::Index<Name> for Names {
 /// One thread's way to the shared names.
 pub(crate) struct Interner<'a> {
     shared: &'a Mutex<Names>,
-    known: HashMap<Box<str>, Name>,
+    known: HashMap<Box<[u8]>, Name>,
 }
 
 impl<'a> Interner<'a> {
@@ -63,12 +63,18 @@ impl<'a> Interner<'a> {
         Self { shared, known: HashMap::default() }
     }
 
+    /// A name that this thread has met, and so is known to be UTF-8.
+    #[inline]
+    pub(crate) fn known(&self, text: &[u8]) -> Option<Name> {
+        self.known.get(text).copied()
+    }
+
     /// `None` past a limit.
     #[inline]
     pub(crate) fn intern(&mut self, text: &str) -> Option<Name> {
-        self.known.get(text).copied().or_else(|| {
+        self.known(text.as_bytes()).or_else(|| {
             let name = self.shared.lock().unwrap_or_else(PoisonError::into_inner).intern(text)?;
-            self.known.insert(text.into(), name);
+            self.known.insert(text.as_bytes().into(), name);
             Some(name)
         })
     }

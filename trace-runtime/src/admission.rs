@@ -98,61 +98,44 @@ impl Lane {
     }
 
     /// Hands a message to the writer.
-    #[inline]
-    pub(crate) fn send<const N: usize>(&self, head: [u64; N], body: &[u64], room: Room) -> Result<(), Loss> {
-        if self.queue.push(head, body, room) { Ok(()) } else { self.send_when_full(head, body, room) }
+    #[inline(always)]
+    pub(crate) fn send(&self, message: &[u64], room: Room) -> Result<(), Loss> {
+        if self.queue.push(message, room) { Ok(()) } else { self.send_when_full(message, room) }
     }
 
     #[cold]
-    fn send_when_full<const N: usize>(&self, head: [u64; N], body: &[u64], room: Room) -> Result<(), Loss> {
-        if N + body.len() >= MOST_WORDS {
+    fn send_when_full(&self, message: &[u64], room: Room) -> Result<(), Loss> {
+        if message.len() >= MOST_WORDS {
             return Err(Loss::TooLarge);
         }
         self.writer.wake();
         while self.may_wait() {
             self.await_writer(|| !self.queue.is_half_full());
-            if self.queue.push(head, body, room) {
+            if self.queue.push(message, room) {
                 return Ok(());
             }
         }
         Err(self.cause_of_drops())
     }
 
-    /// Hands over a span that has a place, with its phase and fields.
-    #[inline]
-    pub(crate) fn send_span(&self, record: &SpanRecord, timing: &Timing<'_>, body: &[u64]) {
-        let room = if record.is_chunk_total { Room::Reserved } else { Room::Ordinary };
-        let sent = match timing {
-            Timing::Host => self.send(record.host_head(), body, room),
-            _ => self.send_timed(record, timing, body, room),
-        };
-        if let Err(loss) = sent {
-            self.lose_span(record, loss);
+    /// Hands over a span that has a place, and that is timed by the host.
+    #[inline(always)]
+    pub(crate) fn send_span(&self, message: &[u64], is_chunk_total: bool) {
+        if let Err(loss) = self.send(message, if is_chunk_total { Room::Reserved } else { Room::Ordinary }) {
+            self.lose_span(is_chunk_total, loss);
         }
     }
 
-    fn send_timed(
-        &self,
-        record: &SpanRecord,
-        timing: &Timing<'_>,
-        body: &[u64],
-        room: Room,
-    ) -> Result<(), Loss> {
-        let mut words = Vec::with_capacity(32 + body.len());
-        record.pack_with(timing, &mut words);
-        words.extend_from_slice(body);
-        self.send([], &words, room)
+    /// The same for any timing. `body` is its phase and fields.
+    pub(crate) fn send_timed(&self, record: &SpanRecord, timing: &Timing<'_>, body: &[u64]) {
+        self.send_span(&record.message(timing, body), record.is_chunk_total);
     }
 
     /// Counts a span that has a place, but will never reach the writer.
     #[cold]
-    pub(crate) fn lose_span(&self, record: &SpanRecord, loss: Loss) {
+    fn lose_span(&self, is_chunk_total: bool, loss: Loss) {
         self.losses.add_spans(loss, 1);
         self.add_to_gauge(Gauge::Lost, 1);
-        self.room_of(record).give_back(1);
-    }
-
-    fn room_of(&self, record: &SpanRecord) -> &Budget {
-        if record.is_chunk_total { &self.chunk_room } else { &self.span_room }
+        if is_chunk_total { &self.chunk_room } else { &self.span_room }.give_back(1);
     }
 }

@@ -78,7 +78,9 @@ impl ChunkDraft {
         let mut frame = Frame::take();
         let inherited = Inherited { stream: self.stream, ..Inherited::default() };
         frame.nesting = Nesting::inside(Step::new(lane, Some(number), fate, new_tokens), inherited);
-        Draft(frame).named("chunk.total").start_as(event, Some((prefix_tokens, new_tokens)))
+        let mut total = Draft(frame);
+        total.name("chunk.total");
+        total.start_as(event, Some((prefix_tokens, new_tokens)))
     }
 
     /// Takes the chunk's place, and sends its `chunk.begin`.
@@ -86,11 +88,10 @@ impl ChunkDraft {
         if !lane.admit_chunk() {
             return Fate::Lost(lane.cause_of_drops());
         }
-        let mut body = Vec::new();
-        self.members.iter().for_each(|member| member.pack(&mut body));
-        body.extend(&self.fields);
-        let sent =
-            lane.send(chunk_begin_head(number, monotonic_ns(), self.members.len()), &body, Room::Ordinary);
+        let mut message = chunk_begin_head(number, monotonic_ns(), self.members.len()).to_vec();
+        self.members.iter().for_each(|member| member.pack(&mut message));
+        message.extend(&self.fields);
+        let sent = lane.send(&message, Room::Ordinary);
         sent.inspect_err(|_| lane.chunk_room.give_back(1)).map_or_else(Fate::Lost, |()| Fate::Recorded)
     }
 }

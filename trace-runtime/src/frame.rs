@@ -5,24 +5,23 @@ use std::cell::RefCell;
 
 use crate::cuda;
 use crate::flight::SlotIndex;
-use crate::message::SpanRecord;
+use crate::message::Outgoing;
 use crate::nesting::Nesting;
 
 const SPARE_FRAMES: usize = 16;
 /// Holds a full `indexer.plan` note.
 const USUAL_WORDS: usize = 64;
 
-#[derive(Default)]
 pub(crate) struct Frame {
     pub(crate) nesting: Nesting,
-    /// The packed phase and fields.
-    pub(crate) body: Vec<u64>,
+    pub(crate) message: Outgoing,
     pub(crate) has_own_layer: bool,
     /// Whether it has started as a span, and not yet ended.
     pub(crate) is_running: bool,
     /// Whether it has a place in the queue, and so a row to come.
     pub(crate) is_admitted: bool,
-    pub(crate) record: SpanRecord,
+    /// Whether it is a chunk, or a span with no parent.
+    pub(crate) is_root: bool,
     pub(crate) slot: Option<SlotIndex>,
     /// `None` for a span on the host clock.
     pub(crate) cuda: Option<cuda::Started>,
@@ -33,7 +32,7 @@ thread_local! {
     static SPARE: RefCell<Vec<Box<Frame>>> = RefCell::new((0..SPARE_FRAMES).map(|_| Frame::allocate()).collect());
 }
 
-#[inline]
+#[inline(always)]
 #[allow(clippy::vec_box)]
 fn with_spare<T>(work: impl FnOnce(&mut Vec<Box<Frame>>) -> Option<T>) -> Option<T> {
     SPARE.try_with(|spare| work(&mut *spare.try_borrow_mut().ok()?)).ok()?
@@ -42,20 +41,22 @@ fn with_spare<T>(work: impl FnOnce(&mut Vec<Box<Frame>>) -> Option<T>) -> Option
 impl Frame {
     #[cold]
     fn allocate() -> Box<Self> {
-        Box::new(Self { body: Vec::with_capacity(USUAL_WORDS), ..Self::default() })
+        let (nesting, has_own_layer, is_running, is_admitted, is_root, slot, cuda) = Default::default();
+        let message = Outgoing::with_capacity(USUAL_WORDS);
+        Box::new(Self { nesting, message, has_own_layer, is_running, is_admitted, is_root, slot, cuda })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take() -> Box<Self> {
         with_spare(Vec::pop).unwrap_or_else(Self::allocate)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn recycle(mut self: Box<Self>) {
         // The engine's stream must not be kept alive.
         self.nesting.inherited.stream = None;
         self.has_own_layer = false;
-        self.body.clear();
+        self.message.clear();
         with_spare(|spare| (spare.len() < 4 * SPARE_FRAMES).then(|| spare.push(self)));
     }
 
@@ -64,7 +65,7 @@ impl Frame {
         with_spare(|spare| {
             for frame in spare {
                 frame.nesting = Nesting::default();
-                frame.body.shrink_to(16 * USUAL_WORDS);
+                frame.message.0.shrink_to(16 * USUAL_WORDS);
             }
             Some(())
         });

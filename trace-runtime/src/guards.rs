@@ -26,7 +26,7 @@ impl Probe {
         Self { token: None, failed: false, was_panicking: false }
     }
 
-    #[inline]
+    #[inline(always)]
     fn holding(work: Work) -> Self {
         Self { token: stack::push(work), failed: false, was_panicking: panicking() }
     }
@@ -81,13 +81,13 @@ impl Drop for Probe {
     }
 }
 
-/// Opens a span. `describe` runs only if the span is recorded.
+/// Opens a span. `describe` runs only if the span is recorded. With no `phase` it must give the name
+/// first, which lets a literal be packed at compile time.
 #[inline(always)]
-pub fn try_open_span(phase: &str, describe: impl FnOnce(&mut Draft)) -> Result<Probe, BoundExceeded> {
+pub fn try_open_span(phase: Option<&str>, describe: impl FnOnce(&mut Draft)) -> Result<Probe, BoundExceeded> {
     #[inline(never)]
-    fn open(phase: &str, describe: impl FnOnce(&mut Draft)) -> Result<Probe, BoundExceeded> {
-        let Some(draft) = draft() else { return Ok(Probe::inert()) };
-        let mut draft = draft.named(phase);
+    fn open(phase: Option<&str>, describe: impl FnOnce(&mut Draft)) -> Result<Probe, BoundExceeded> {
+        let Some(mut draft) = draft(phase) else { return Ok(Probe::inert()) };
         describe(&mut draft);
         start(draft)
     }
@@ -95,18 +95,20 @@ pub fn try_open_span(phase: &str, describe: impl FnOnce(&mut Draft)) -> Result<P
 }
 
 // These two are not generic, so each call site adds little code.
-fn draft() -> Option<Draft> {
-    stack::with_innermost(Draft::unnamed)
+fn draft(phase: Option<&str>) -> Option<Draft> {
+    let mut draft = stack::with_innermost(Draft::unnamed)?;
+    phase.inspect(|phase| draft.name(phase));
+    Some(draft)
 }
 
 fn start(draft: Draft) -> Result<Probe, BoundExceeded> {
-    draft.start().map(Probe::holding)
+    Ok(Probe::holding(draft.start()?))
 }
 
 /// Like `try_open_span`, but a refusal panics.
 #[inline(always)]
 #[track_caller]
-pub fn open_span(phase: &str, describe: impl FnOnce(&mut Draft)) -> Probe {
+pub fn open_span(phase: Option<&str>, describe: impl FnOnce(&mut Draft)) -> Probe {
     match try_open_span(phase, describe) {
         Ok(probe) => probe,
         Err(refusal) => panic!("{refusal}"),
@@ -115,9 +117,8 @@ pub fn open_span(phase: &str, describe: impl FnOnce(&mut Draft)) -> Probe {
 
 /// Writes a note. `describe` runs only if it is recorded.
 #[inline]
-pub fn note(phase: &str, describe: impl FnOnce(&mut Draft)) {
-    if let Some(draft) = is_active().then(draft).flatten() {
-        let mut draft = draft.named(phase);
+pub fn note(phase: Option<&str>, describe: impl FnOnce(&mut Draft)) {
+    if let Some(mut draft) = is_active().then(|| draft(phase)).flatten() {
         describe(&mut draft);
         draft.note();
     }

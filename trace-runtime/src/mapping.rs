@@ -25,7 +25,7 @@ impl std::ops::Deref for Words {
     #[inline]
     fn deref(&self) -> &[AtomicU64] {
         // SAFETY: a mapping is page-aligned and lives as long as `self`, any bits are a valid word,
-        // and it is only ever reached through atomics.
+        // and it is only ever reached through this slice.
         unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len() / size_of::<u64>()) }
     }
 }

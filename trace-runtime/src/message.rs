@@ -52,11 +52,6 @@ impl<'a> Message<'a> {
     }
 }
 
-/// The phase and fields follow.
-pub(crate) fn note_head(step: Option<u64>, parent: Option<u64>) -> [u64; 3] {
-    [NOTE, pack_option(step), pack_option(parent)]
-}
-
 /// The members and fields follow.
 pub(crate) fn chunk_begin_head(step: u64, start_ns: u64, members: usize) -> [u64; 4] {
     [CHUNK_BEGIN, step, start_ns, members as u64]
@@ -77,7 +72,7 @@ impl ChunkEnd {
 }
 
 /// Everything about a span that the host knows when it ends, but for its phase and fields.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(crate) struct SpanRecord {
     pub(crate) step: Option<u64>,
     pub(crate) event: u64,
@@ -104,22 +99,69 @@ impl SpanRecord {
         Self { step, event, parent, thread, start_ns, end_ns, failed, is_chunk_total }
     }
 
-    /// The start of its message if it is timed by the host. The phase and fields follow.
-    #[inline]
-    pub(crate) fn host_head(&self) -> [u64; 7] {
-        let [a, b, c, d, e, f] = self.pack();
-        [SPAN, a, b, c, d, e, f]
-    }
-
-    /// The same for any timing.
-    pub(crate) fn pack_with(&self, timing: &Timing<'_>, words: &mut Vec<u64>) {
+    /// Its whole message. `body` is its phase and fields.
+    pub(crate) fn message(&self, timing: &Timing<'_>, body: &[u64]) -> Vec<u64> {
+        let mut words = Vec::with_capacity(32 + body.len());
         match timing {
             Timing::Host => words.push(SPAN),
             Timing::Captured => words.push(CAPTURED_SPAN),
             Timing::Lost(loss) => words.extend([LOST_SPAN, *loss as u64]),
-            Timing::Cuda(time) => time.pack(words),
+            Timing::Cuda(time) => time.pack(&mut words),
         }
-        words.extend(self.pack());
+        words.extend(self.pack().iter().chain(body));
+        words
+    }
+}
+
+/// A span's or a note's message while it is being put together: room for a span's kind and record, and
+/// then the phase and fields. A span on the host clock is sent just as it lies here.
+pub(crate) struct Outgoing(pub(crate) Vec<u64>);
+
+impl Outgoing {
+    const HEAD: usize = 7;
+
+    pub(crate) fn with_capacity(words: usize) -> Self {
+        let mut message = Vec::with_capacity(words);
+        message.resize(Self::HEAD, SPAN);
+        Self(message)
+    }
+
+    #[inline(always)]
+    pub(crate) fn clear(&mut self) {
+        self.0.truncate(Self::HEAD);
+    }
+
+    #[inline(always)]
+    pub(crate) fn body(&self) -> &[u64] {
+        &self.0[Self::HEAD..]
+    }
+
+    #[inline(always)]
+    fn packed_record(&mut self) -> &mut [u64; 6] {
+        self.0[1..].first_chunk_mut().expect("the head is never removed")
+    }
+
+    #[inline(always)]
+    pub(crate) fn start(&mut self, record: SpanRecord) {
+        *self.packed_record() = record.pack();
+    }
+
+    /// Returns the end, which is never before the start: that may be from another thread's ticker.
+    #[inline(always)]
+    pub(crate) fn end(&mut self, now_ns: u64, failed: bool) -> u64 {
+        let [.., start_ns, end_ns, flags] = self.packed_record();
+        (*end_ns, *flags) = (now_ns.max(*start_ns), *flags | u64::from(failed) << 1);
+        *end_ns
+    }
+
+    pub(crate) fn record(&mut self) -> SpanRecord {
+        SpanRecord::unpack(*self.packed_record())
+    }
+
+    pub(crate) fn as_note(&mut self, step: Option<u64>, parent: Option<u64>) -> &[u64] {
+        let note = &mut self.0[Self::HEAD - 3..];
+        note[..3].copy_from_slice(&[NOTE, pack_option(step), pack_option(parent)]);
+        note
     }
 }
 

@@ -106,7 +106,13 @@ impl Nesting {
                 if !matches!(&self.site, Site::In(held) if Arc::ptr_eq(held, step)) {
                     self.site = Site::In(step.clone());
                 }
-                self.inherited.clone_from(inherited);
+                let Inherited { parent, parent_slot, layer, stream } = &mut self.inherited;
+                (*parent, *parent_slot) = (inherited.parent, inherited.parent_slot);
+                layer.clone_from(&inherited.layer);
+                // A spare frame has none.
+                if inherited.stream.is_some() {
+                    stream.clone_from(&inherited.stream);
+                }
                 !step.lane.is_stopped()
             }
             _ => Self::outside_any_chunk(outer)
@@ -115,6 +121,7 @@ impl Nesting {
         }
     }
 
+    #[inline(never)]
     fn outside_any_chunk(outer: Option<&Self>) -> Option<Arc<Step>> {
         let core = Self::core(outer)?;
         if core.settings.scope == Scope::Prefill {

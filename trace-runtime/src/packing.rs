@@ -7,6 +7,7 @@ use crate::fields::{TensorShape, Value};
 
 // A text starts with a word that holds its length. A field's name has the value's tag above that.
 const TAG_SHIFT: u32 = 56;
+const SHORT_WORDS: usize = 4;
 const SIGNED: u64 = 0;
 const UNSIGNED: u64 = 1;
 const FLOAT: u64 = 2;
@@ -22,21 +23,24 @@ pub(crate) fn pack_text(words: &mut Vec<u64>, text: &str) {
 
 #[inline(always)]
 fn pack_tagged<const N: usize>(words: &mut Vec<u64>, tag: u64, text: &str, payload: [u64; N]) {
-    let (whole, rest) = text.as_bytes().as_chunks::<8>();
-    words.push(tag << TAG_SHIFT | text.len() as u64);
-    for &bytes in whole {
-        words.push(u64::from_ne_bytes(bytes));
+    let (head, length) = (tag << TAG_SHIFT | text.len() as u64, text.len().div_ceil(8));
+    if length > SHORT_WORDS {
+        pack_long(words, head, text);
+        return words.extend(payload);
     }
-    if !rest.is_empty() {
-        let mut last = 0;
-        for (at, &byte) in rest.iter().enumerate() {
-            last |= u64::from(byte) << (8 * at);
-        }
-        words.push(u64::from_le(last));
-    }
-    for word in payload {
-        words.push(word);
-    }
+    let (mut bytes, mut all) = ([[0; 8]; SHORT_WORDS], [head; 1 + SHORT_WORDS + 2]);
+    bytes.as_flattened_mut()[..text.len()].copy_from_slice(text.as_bytes());
+    all[1..][..SHORT_WORDS].copy_from_slice(&bytes.map(u64::from_ne_bytes));
+    all[1 + length..][..N].copy_from_slice(&payload);
+    words.extend_from_slice(&all[..1 + length + N]);
+}
+
+fn pack_long(words: &mut Vec<u64>, head: u64, text: &str) {
+    let (whole, rest) = text.as_bytes().as_chunks();
+    let mut last = [0; 8];
+    last[..rest.len()].copy_from_slice(rest);
+    words.push(head);
+    words.extend(whole.iter().copied().chain((!rest.is_empty()).then_some(last)).map(u64::from_ne_bytes));
 }
 
 #[inline(always)]

@@ -52,10 +52,10 @@ impl Queue {
         self.tail.load(Relaxed).saturating_sub(self.head.load(Relaxed)) > self.size / 2
     }
 
-    /// Sends `head` and `body` as one record. False if there is no room for it.
-    #[inline]
-    pub(crate) fn push<const N: usize>(&self, head: [u64; N], body: &[u64], room: Room) -> bool {
-        let length = 1 + N + body.len();
+    /// Sends a record. False if there is no room for it.
+    #[inline(always)]
+    pub(crate) fn push(&self, record: &[u64], room: Room) -> bool {
+        let length = 1 + record.len();
         let most = match room {
             Room::Ordinary => self.size - self.size / 8,
             Room::Reserved => self.size,
@@ -66,8 +66,14 @@ impl Queue {
         };
         let Ok(position) = self.tail.fetch_update(AcqRel, Relaxed, fits) else { return false };
         let place = &self.words[(position & (self.size - 1)) as usize..][..length];
-        place[1..].iter().zip(head).for_each(|(place, word)| place.store(word, Relaxed));
-        place[1 + N..].iter().zip(body).for_each(|(place, &word)| place.store(word, Relaxed));
+        // SAFETY: these words are this thread's alone from the claim until the length is stored.
+        unsafe {
+            place[1..]
+                .as_ptr()
+                .cast::<u64>()
+                .cast_mut()
+                .copy_from_nonoverlapping(record.as_ptr(), record.len())
+        };
         place[0].store(length as u64, Release);
         true
     }

@@ -5,8 +5,8 @@ use crate::cuda::{self, AsStream};
 use crate::fields::{Field, Value};
 use crate::flight::{Entry, What};
 use crate::frame::Frame;
-use crate::message::{self, SpanRecord, Timing};
-use crate::nesting::{Layer, Nesting};
+use crate::message::{SpanRecord, Timing};
+use crate::nesting::{Inherited, Layer, Nesting};
 use crate::os::{monotonic_ns, thread_number};
 use crate::packing::{Packed, pack_field, pack_text};
 use crate::queue::Room;
@@ -21,7 +21,9 @@ impl Draft {
     /// `None` if nothing is recorded at this place.
     #[inline]
     pub fn new(nesting: Option<&Nesting>, phase: &str) -> Option<Self> {
-        Self::unnamed(nesting).map(|draft| draft.named(phase))
+        let mut draft = Self::unnamed(nesting)?;
+        draft.name(phase);
+        Some(draft)
     }
 
     #[inline]
@@ -34,10 +36,10 @@ impl Draft {
         None
     }
 
+    /// Gives it its phase, before any field.
     #[inline(always)]
-    pub(crate) fn named(mut self, phase: &str) -> Self {
-        pack_text(&mut self.0.body, phase);
-        self
+    pub fn name(&mut self, phase: &str) {
+        pack_text(&mut self.0.message.0, phase);
     }
 
     /// Adds a field. The caller has checked that its name is not reserved.
@@ -51,7 +53,7 @@ impl Draft {
             self.0.has_own_layer = true;
             self.0.nesting.inherited.layer = Layer::from_value(value);
         }
-        pack_field(&mut self.0.body, name, value);
+        pack_field(&mut self.0.message.0, name, value);
     }
 
     /// Names the stream. `None` keeps the parent's.
@@ -73,7 +75,7 @@ impl Draft {
     #[inline]
     fn inherit_layer(&mut self) {
         if let (false, Some(layer)) = (self.0.has_own_layer, &self.0.nesting.inherited.layer) {
-            pack_field(&mut self.0.body, "layer", layer.value());
+            pack_field(&mut self.0.message.0, "layer", layer.value());
         }
     }
 
@@ -84,11 +86,7 @@ impl Draft {
             let sent = match step.lane.fault().map_or(step.fate, Fate::Lost) {
                 _ if step.fate == Fate::Unsampled => Ok(()),
                 Fate::Lost(loss) => Err(loss),
-                _ => step.lane.send(
-                    message::note_head(step.number, inherited.parent),
-                    &self.0.body,
-                    Room::Ordinary,
-                ),
+                _ => step.lane.send(self.0.message.as_note(step.number, inherited.parent), Room::Ordinary),
             };
             sent.unwrap_or_else(|loss| step.lane.losses.add_note(loss));
         }
@@ -113,19 +111,19 @@ impl Draft {
         let Some((step, inherited)) = frame.nesting.parts() else { return Work(Some(self.0)) };
         let thread = thread_number();
         step.count_span(thread);
-        // GPU times are placed against the real clock, so a span with a stream reads that.
-        let start_ns = if inherited.stream.is_some() { monotonic_ns() } else { ticker::now_ns() };
+        let start_ns = now_ns(inherited);
         frame.slot = step.lane.flight.get().and_then(|flight| {
             let what = match chunk {
                 Some((prefix_tokens, new_tokens)) => What::Chunk { prefix_tokens, new_tokens },
                 None => What::Span(inherited.layer.as_ref()),
             };
-            let (parent, packed) = (inherited.parent_slot, Packed(&frame.body));
+            let (parent, packed) = (inherited.parent_slot, Packed(frame.message.body()));
             flight.begin(Entry { start_ns, step: step.number, parent, packed, what })
         });
         inherited.parent_slot = frame.slot.or(inherited.parent_slot);
         (frame.is_running, frame.is_admitted) = (true, event.is_some());
-        frame.record = SpanRecord {
+        frame.is_root = inherited.parent.is_none() || chunk.is_some();
+        frame.message.start(SpanRecord {
             step: step.number,
             event: event.unwrap_or(0),
             parent: inherited.parent,
@@ -134,7 +132,7 @@ impl Draft {
             end_ns: start_ns,
             failed: false,
             is_chunk_total: chunk.is_some(),
-        };
+        });
         if event.is_some() {
             inherited.parent = event;
             if cuda::may_time(&step.lane, inherited.stream.as_ref()) {
@@ -186,36 +184,64 @@ fn end(mut boxed: Box<Frame>, failed: bool) {
     let frame = &mut *boxed;
     let (true, Some((step, inherited))) = (std::mem::take(&mut frame.is_running), frame.nesting.parts())
     else {
-        boxed.nesting = Nesting::default();
-        return boxed.recycle();
+        return leave(boxed);
     };
     let lane = &step.lane;
     if lane.is_inherited() {
         // The events, the ring and the queue are the parent's.
         return std::mem::forget(boxed);
     }
-    let now_ns = if inherited.stream.is_some() { monotonic_ns() } else { ticker::now_ns() };
-    // It may have started on another thread, whose ticker is a little ahead.
-    let record = &SpanRecord { end_ns: now_ns.max(frame.record.start_ns), failed, ..frame.record };
-    if frame.is_admitted {
-        let timing = match frame.cuda.is_some() {
-            true => frame.cuda.take().and_then(|started| cuda::end(lane, started, record, &frame.body)),
-            false => Some(Timing::Host),
-        };
-        match &timing {
-            Some(Timing::Captured) => step.uncount_span(),
-            Some(Timing::Host) if record.parent.is_none() => cuda::warn_if_streams_are_missing(lane),
-            _ => {}
-        }
-        timing.iter().for_each(|timing| lane.send_span(record, timing, &frame.body));
-    }
+    let end_ns = frame.message.end(now_ns(inherited), failed);
     if let (Some(slot), Some(flight)) = (frame.slot, lane.flight.get()) {
-        flight.end(slot, record.end_ns);
+        flight.end(slot, end_ns);
     }
-    if !record.is_chunk_total {
-        return boxed.recycle();
+    if frame.is_root || frame.cuda.is_some() {
+        return end_root_or_cuda(boxed);
     }
-    step.close(record.end_ns);
+    if frame.is_admitted {
+        lane.send_span(&frame.message.0, false);
+    }
     boxed.recycle();
-    Frame::tidy_spares();
+}
+
+#[cold]
+fn leave(mut frame: Box<Frame>) {
+    frame.nesting = Nesting::default();
+    frame.recycle();
+}
+
+#[inline(never)]
+fn end_root_or_cuda(mut boxed: Box<Frame>) {
+    let frame = &mut *boxed;
+    let (Some((step, _)), record) = (frame.nesting.parts(), frame.message.record()) else { return };
+    let (lane, body) = (&step.lane, frame.message.body());
+    let timing =
+        frame.cuda.take().map_or(Some(Timing::Host), |started| cuda::end(lane, started, &record, body));
+    match timing.filter(|_| frame.is_admitted) {
+        Some(Timing::Host) => {
+            if frame.is_root {
+                cuda::warn_if_streams_are_missing(lane);
+            }
+            lane.send_span(&frame.message.0, record.is_chunk_total);
+        }
+        Some(timing) => {
+            if matches!(timing, Timing::Captured) {
+                step.uncount_span();
+            }
+            lane.send_timed(&record, &timing, body);
+        }
+        None => {}
+    }
+    if record.is_chunk_total {
+        step.close(record.end_ns);
+        Frame::tidy_spares();
+        return leave(boxed);
+    }
+    boxed.recycle();
+}
+
+/// GPU times are placed against the real clock, so a span with a stream reads that.
+#[inline(always)]
+fn now_ns(inherited: &Inherited) -> u64 {
+    if inherited.stream.is_some() { monotonic_ns() } else { ticker::now_ns() }
 }

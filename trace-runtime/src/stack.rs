@@ -32,17 +32,17 @@ thread_local! {
 }
 
 /// `None` while the thread is shutting down, or if a signal handler interrupted the recorder.
-#[inline]
+#[inline(always)]
 fn with_stack<T>(work: impl FnOnce(&mut Stack) -> Option<T>) -> Option<T> {
     STACK.try_with(|stack| work(&mut *stack.try_borrow_mut().ok()?)).ok()?
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn with_innermost<T>(work: impl FnOnce(Option<&Nesting>) -> Option<T>) -> Option<T> {
     with_stack(|stack| work(stack.entries.last().and_then(|entry| entry.1.nesting())))
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn push(work: Work) -> Option<Token> {
     with_stack(|stack| {
         stack.last_token = stack.last_token.saturating_add(1);

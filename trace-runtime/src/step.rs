@@ -88,7 +88,7 @@ impl Step {
             pending: lane.cuda.pending(),
             dropped: self.dropped.load(Relaxed),
         };
-        match lane.send(end.pack(), &[], Room::Reserved) {
+        match lane.send(&end.pack(), Room::Reserved) {
             Ok(()) if lane.queue.is_half_full() => lane.writer.wake(),
             Ok(()) => {}
             Err(loss) => lane.losses.add_spans(loss, end.dropped),

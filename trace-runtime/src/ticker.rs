@@ -4,7 +4,7 @@
 //! error outlives that millisecond, however the counter drifts, jumps or stops. Where the kernel
 //! does not itself keep time by the counter, every reading is of the real clock.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::os::monotonic_ns;
@@ -34,13 +34,16 @@ fn cycles() -> u64 {
 }
 
 /// Nanoseconds on `CLOCK_MONOTONIC`. On one thread they never go backwards.
-#[inline]
+#[inline(always)]
 pub(crate) fn now_ns() -> u64 {
-    thread_local!(static TICKER: RefCell<Ticker> = const { RefCell::new(Ticker::NEW) });
-    TICKER.with(|ticker| match ticker.try_borrow_mut() {
-        Ok(mut ticker) if COUNTER_IS_RELIABLE.load(Relaxed) => ticker.read(cycles, monotonic_ns),
-        _ => monotonic_ns(),
-    })
+    thread_local!(static TICKER: Ticker = const { Ticker::new() });
+    if !COUNTER_IS_RELIABLE.load(Relaxed) {
+        return monotonic_ns();
+    }
+    let now = cycles();
+    TICKER
+        .with(|ticker| ticker.count(now))
+        .unwrap_or_else(|| TICKER.with(|ticker| ticker.anchor_anew(cycles, monotonic_ns)))
 }
 
 #[derive(Clone, Copy)]
@@ -50,54 +53,68 @@ struct Anchor {
 }
 
 struct Ticker {
-    anchor: Anchor,
+    anchor: Cell<Anchor>,
     /// For how many cycles after the anchor the count is believed.
-    trusted_cycles: u64,
+    trusted_cycles: Cell<u64>,
     /// Nanoseconds a cycle, times 2^32. It is 0 until two measurements in a row agree.
-    rate: u64,
-    measured_rate: u64,
-    baseline: Option<Anchor>,
-    latest_ns: u64,
+    rate: Cell<u64>,
+    measured_rate: Cell<u64>,
+    baseline: Cell<Option<Anchor>>,
+    latest_ns: Cell<u64>,
 }
 
 impl Ticker {
-    const NEW: Self = Self {
-        anchor: Anchor { cycles: 0, ns: 0 },
-        trusted_cycles: 0,
-        rate: 0,
-        measured_rate: 0,
-        baseline: None,
-        latest_ns: 0,
-    };
+    const fn new() -> Self {
+        Self {
+            anchor: Cell::new(Anchor { cycles: 0, ns: 0 }),
+            trusted_cycles: Cell::new(0),
+            rate: Cell::new(0),
+            measured_rate: Cell::new(0),
+            baseline: Cell::new(None),
+            latest_ns: Cell::new(0),
+        }
+    }
+
+    /// `None` if the anchor is too old.
+    #[inline(always)]
+    fn count(&self, cycles: u64) -> Option<u64> {
+        let (anchor, elapsed) = (self.anchor.get(), cycles.wrapping_sub(self.anchor.get().cycles));
+        (elapsed < self.trusted_cycles.get())
+            .then(|| self.advance_to(anchor.ns + ((elapsed * self.rate.get()) >> 32)))
+    }
 
     #[inline(always)]
-    fn read(&mut self, cycles: impl Fn() -> u64, clock: impl Fn() -> u64) -> u64 {
-        let before = cycles();
-        let elapsed = before.wrapping_sub(self.anchor.cycles);
-        let ns = match elapsed < self.trusted_cycles {
-            true => self.anchor.ns + ((elapsed * self.rate) >> 32),
-            false => self.anchor_anew(before, clock(), cycles()),
-        };
-        self.latest_ns = self.latest_ns.max(ns);
-        self.latest_ns
+    fn advance_to(&self, ns: u64) -> u64 {
+        self.latest_ns.set(self.latest_ns.get().max(ns));
+        self.latest_ns.get()
     }
 
     #[cold]
-    fn anchor_anew(&mut self, before: u64, ns: u64, after: u64) -> u64 {
-        self.trusted_cycles = 0;
-        if after.wrapping_sub(before) > WIDEST_BRACKET {
-            return ns;
+    #[inline(never)]
+    fn anchor_anew(&self, cycles: impl Fn() -> u64, clock: impl Fn() -> u64) -> u64 {
+        self.trusted_cycles.set(0);
+        let (before, ns, after) = (cycles(), clock(), cycles());
+        if after.wrapping_sub(before) <= WIDEST_BRACKET {
+            self.anchor.set(Anchor { cycles: before.midpoint(after), ns });
+            self.measure_rate();
+            self.trusted_cycles.set((TRUSTED_NS << 32).checked_div(self.rate.get()).unwrap_or(0));
         }
-        self.anchor = Anchor { cycles: before.midpoint(after), ns };
-        let baseline = *self.baseline.get_or_insert(self.anchor);
-        if ns - baseline.ns >= BASELINE_NS {
-            let cycles = self.anchor.cycles.wrapping_sub(baseline.cycles);
-            let rate = (u128::from(ns - baseline.ns) << 32).checked_div(cycles.into()).unwrap_or(0) as u64;
-            self.rate = if rate.abs_diff(self.measured_rate) <= rate / 2000 { rate } else { 0 };
-            (self.measured_rate, self.baseline) = (rate, Some(self.anchor));
+        self.advance_to(ns)
+    }
+
+    fn measure_rate(&self) {
+        let now = self.anchor.get();
+        let Some(then) = self.baseline.get() else { return self.baseline.set(Some(now)) };
+        if now.ns.saturating_sub(then.ns) >= BASELINE_NS {
+            let cycles = now.cycles.wrapping_sub(then.cycles);
+            let rate = (u128::from(now.ns - then.ns) << 32).checked_div(cycles.into()).unwrap_or(0) as u64;
+            self.rate.set(if rate.abs_diff(self.measured_rate.replace(rate)) <= rate / 2000 {
+                rate
+            } else {
+                0
+            });
+            self.baseline.set(Some(now));
         }
-        self.trusted_cycles = (TRUSTED_NS << 32).checked_div(self.rate).unwrap_or(0);
-        ns
     }
 }
 
@@ -110,7 +127,7 @@ mod tests {
     /// Reads a ticker at uneven times for six hours. Returns its worst error, and the share of its
     /// readings that needed the real clock.
     fn drive(counter_at: impl Fn(u64) -> u64) -> (u64, f64) {
-        let (mut ticker, mut now, mut worst, mut latest) = (Ticker::NEW, 1u64, 0, 0);
+        let (ticker, mut now, mut worst, mut latest) = (Ticker::new(), 1u64, 0, 0);
         let (mut readings, clock_readings) = (0u64, Cell::new(0u64));
         while now < 6 * 3600 * 1_000_000_000 {
             readings += 1;
@@ -119,7 +136,9 @@ mod tests {
                 clock_readings.set(clock_readings.get() + 1);
                 now
             };
-            let read = ticker.read(|| counter_at(now), clock);
+            let read = ticker
+                .count(counter_at(now))
+                .unwrap_or_else(|| ticker.anchor_anew(|| counter_at(now), clock));
             assert!(read >= latest);
             (worst, latest) = (worst.max(read.abs_diff(now)), read);
         }

@@ -31,7 +31,8 @@ def span(
     """
     if is_compiling():
         return compiled_away(phase)
-    return _native.span(phase, _merged(fields, named), stream, False)
+    # Not `_merged`, which would be one more call for every span.
+    return _native.span(phase, {**fields, **named} if fields else named, stream, False)
 
 
 def chunk(

@@ -10,8 +10,11 @@ _modules = sys.modules
 
 def is_compiling() -> bool:
     """Whether torch.compile is tracing the caller. It cannot trace a native call."""
-    check = getattr(_modules.get("torch.compiler"), "is_dynamo_compiling", None)
-    return check is not None and bool(check())
+    try:
+        return "torch.compiler" in _modules and _modules["torch.compiler"].is_dynamo_compiling()
+    except AttributeError:
+        # The module is still being imported, or is from before PyTorch 2.3.
+        return False
 
 
 def _declare_compiled_away(phase: str) -> bool:

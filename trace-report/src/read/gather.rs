@@ -39,30 +39,30 @@ impl<'a> Gatherer<'a> {
     }
 
     #[inline]
-    pub(super) fn add(&mut self, row: Row, scratch: &mut Scratch) {
+    pub(super) fn add(&mut self, row: &Row, scratch: &mut Scratch) {
         let is_in_chunk =
             matches!(row.body, Body::Span(..) | Body::Note(..) | Body::Begin | Body::End { .. });
         let place = if is_in_chunk {
-            self.place_of(&row)
+            self.place_of(row)
         } else {
             row.step.and_then(|step| self.places.get(&step).copied())
         };
         let recording = &mut self.recording;
         let is_selected = place
             .map_or(self.filter.keeps_spans_outside_chunks(), |place| recording.chunks[place].is_selected);
-        match row.body {
-            Body::Span(span, sizes) => return self.add_span(place, is_selected, span, &sizes, scratch),
+        match &row.body {
+            Body::Span(span, sizes) => return self.add_span(place, is_selected, span, sizes, scratch),
             Body::Note(phase, plan) => {
-                recording.fired.insert(phase);
-                plan.filter(|_| is_selected).inspect(|plan| recording.plans.add(plan));
+                recording.fired.insert(*phase);
+                plan.as_ref().filter(|_| is_selected).inspect(|plan| recording.plans.add(plan));
             }
             Body::Begin => place.into_iter().for_each(|place| recording.chunks[place].has_begun = true),
             Body::End { spans } => {
                 place.into_iter().for_each(|place| recording.chunks[place].has_ended = true);
-                self.update(place, scratch, |pending| pending.expected = spans);
+                self.update(place, scratch, |pending| pending.expected = *spans);
             }
             Body::Gap(gap) => {
-                let sum = recording.gaps.entry(gap.reason).or_default();
+                let sum = recording.gaps.entry(gap.reason.clone()).or_default();
                 (sum.spans, sum.pt_notes) =
                     (sum.spans.saturating_add(gap.spans), sum.pt_notes.saturating_add(gap.pt_notes));
                 place.into_iter().for_each(|place| recording.chunks[place].is_whole = false);
@@ -71,12 +71,12 @@ impl<'a> Gatherer<'a> {
             Body::Open(open) => {
                 self.segment = open.segment;
                 if recording.open.as_ref().is_none_or(|earliest| open.segment < earliest.segment) {
-                    recording.open = Some(*open);
+                    recording.open = Some((**open).clone());
                 }
             }
-            Body::Close(close) => recording.close = Some(*close),
-            Body::Skip(skip) => _ = recording.skips.insert((skip.probe, skip.reason)),
-            Body::Pause(is_paused) => recording.pauses.extend(row.step.map(|step| (step, is_paused))),
+            Body::Close(close) => recording.close = Some((**close).clone()),
+            Body::Skip(skip) => _ = recording.skips.insert((skip.probe.clone(), skip.reason.clone())),
+            Body::Pause(is_paused) => recording.pauses.extend(row.step.map(|step| (step, *is_paused))),
             Body::Other => {}
         }
     }
@@ -86,7 +86,7 @@ impl<'a> Gatherer<'a> {
         &mut self,
         place: Option<usize>,
         is_selected: bool,
-        span: Span,
+        span: &Span,
         sizes: &Sizes,
         scratch: &mut Scratch,
     ) {

@@ -6,13 +6,16 @@
 
 mod flat;
 mod gather;
+mod head;
 pub(crate) mod own_rows;
+pub(crate) mod parse;
 mod route;
 pub(crate) mod row;
 mod runs;
 mod scan;
 mod settle;
 pub(crate) mod source;
+mod values;
 
 use std::io;
 use std::path::{Path, PathBuf};

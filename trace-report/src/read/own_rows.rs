@@ -57,7 +57,7 @@ pub(crate) struct Skip {
     pub(crate) reason: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub(crate) struct Close {
     pub(crate) written: u64,
     pub(crate) lost: u64,

@@ -52,16 +52,21 @@ impl<'a> Router<'a> {
         self.routes.clear();
         let (name, mut bad_lines) = (path.display(), 0u64);
         scan(&mut blocks, self.names, |line, parsed| {
-            let what = match parsed.and_then(|row| row.map_or(Ok(()), |row| self.add(file, line, row))) {
-                Ok(()) => return Ok(()),
-                Err(Fault::NewerFormat(found)) => {
+            let fault = match parsed {
+                Ok(Some(row)) => self.add(file, line, row).err(),
+                Ok(None) => None,
+                Err(fault) => Some(fault.clone()),
+            };
+            let what = match fault {
+                None => return Ok(()),
+                Some(Fault::NewerFormat(found)) => {
                     return Err(ReadError::NewerFormat { path: path.into(), found });
                 }
-                Err(Fault::PastLimit(limit)) => {
+                Some(Fault::PastLimit(limit)) => {
                     return Err(ReadError::PastLimit { path: path.into(), line, limit });
                 }
-                Err(Fault::Torn) => "is torn".into(),
-                Err(Fault::NotARow(cause)) => format!("is not a row: {cause}"),
+                Some(Fault::Torn) => "is torn".into(),
+                Some(Fault::NotARow(cause)) => format!("is not a row: {cause}"),
             };
             bad_lines += 1;
             self.damage.extend((bad_lines == 1).then(|| format!("{name} line {line} {what}")));
@@ -78,13 +83,13 @@ impl<'a> Router<'a> {
     }
 
     #[inline]
-    fn add(&mut self, file: usize, line: u64, row: Row) -> Result<(), Fault> {
+    fn add(&mut self, file: usize, line: u64, row: &Row) -> Result<(), Fault> {
         let goes_on = |route: &&Route| {
             !matches!(row.body, Body::Open(_)) && (row.run.is_none() || row.run == route.run)
         };
         let route = match self.routes.get(&row.rank).filter(goes_on) {
             Some(&route) => route,
-            None => self.reroute(file, line, &row)?,
+            None => self.reroute(file, line, row)?,
         };
         let gatherer = &mut self.gatherers[route.gatherer];
         if let (false, Some(stretch)) = (route.is_copy, gatherer.recording.stretches.last_mut()) {

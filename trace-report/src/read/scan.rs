@@ -3,7 +3,8 @@
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
-use super::row::{self, Parsed};
+use super::parse::parse;
+use super::row::Parsed;
 use super::source::{Blocks, lines};
 use crate::names::{Interner, Names};
 
@@ -25,7 +26,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub(super) fn scan<E: Send>(
     blocks: &mut Blocks,
     names: &Mutex<Names>,
-    visit: impl FnMut(u64, Parsed) -> Result<(), E> + Send,
+    visit: impl FnMut(u64, &Parsed) -> Result<(), E> + Send,
 ) -> Result<(), E> {
     let (source, changed) = (Mutex::new((blocks, 0u64)), Condvar::new());
     let turn = Mutex::new(Turn { block: 0, line: 0, visit, failure: None });
@@ -39,18 +40,19 @@ pub(super) fn scan<E: Send>(
                 }
                 std::mem::replace(taken, *taken + 1)
             };
-            rows.extend(lines(&block).map(|line| row::parse(line, &mut interner)));
+            rows.clear();
+            rows.extend(lines(&block).map(|line| parse(line, &mut interner)));
             let waited = changed.wait_while(lock(&turn), |turn| turn.block != number);
             let turn = &mut *waited.unwrap_or_else(PoisonError::into_inner);
             // The next thread needs the lock too, so it may be woken now, and is even if `visit` panics.
             turn.block += 1;
             changed.notify_all();
             if turn.failure.is_none() {
-                let visit = |row| {
+                let visit = |row: &Parsed| {
                     turn.line += 1;
                     (turn.visit)(turn.line, row)
                 };
-                turn.failure = rows.drain(..).try_for_each(visit).err();
+                turn.failure = rows.iter().try_for_each(visit).err();
             }
             if turn.failure.is_some() {
                 return;

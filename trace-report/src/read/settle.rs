@@ -47,8 +47,12 @@ pub(super) fn settle(
         (total.map(|total| spans[total].key.clock()), Vec::<(Key, u32, f64, f64)>::new());
     let mut cost_places = std::mem::take(&mut scratch.cost_places);
     scratch.walk(spans, |span, is_outermost, self_ms| {
-        let (cell, total_ms) =
-            (cells.entry((span.key, span.layer)).or_default(), if is_outermost { span.ms } else { 0.0 });
+        let total_ms = if is_outermost { span.ms } else { 0.0 };
+        // Much faster than `entry` alone.
+        let cell = match cells.get_mut(&(span.key, span.layer)) {
+            Some(cell) => cell,
+            None => cells.entry((span.key, span.layer)).or_default(),
+        };
         // Doubling would waste as much memory as the times take.
         if cell.times.len() == cell.times.capacity() {
             cell.times.reserve_exact(4 + cell.times.len() / 4);

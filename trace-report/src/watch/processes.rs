@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use trace_runtime::__private::FlightSnapshot;
 
 use crate::read::own_rows::{Identity, Open};
-use crate::read::row::{self, Body, Fault};
+use crate::read::parse::parse;
+use crate::read::row::{Body, Fault};
 use crate::read::source::{self, Blocks};
 use crate::read::{ReadError, unreadable};
 use crate::whereabouts::{find_ring, read_ring};
@@ -99,7 +100,7 @@ fn first_row(file: &Path) -> Result<Option<Open>, ReadError> {
     };
     let mut names = crate::names::Interner::new(&names);
     match source::lines(&block)
-        .find_map(|line| row::parse(line, &mut names).transpose())
+        .find_map(|line| parse(line, &mut names).transpose())
         .map(|row| row.map(|row| row.body))
     {
         Some(Ok(Body::Open(open))) => Ok(Some(*open)),

@@ -11,7 +11,8 @@ use serde::Serialize;
 use crate::model::{Clock, Key};
 use crate::names::{Interner, Names};
 use crate::read::own_rows::Close;
-use crate::read::row::{self, Body};
+use crate::read::parse::parse;
+use crate::read::row::Body;
 use crate::read::source::lines;
 use crate::statistics::percentile;
 
@@ -47,7 +48,7 @@ pub(super) fn read(path: &Path) -> Tail {
     let (names, mut tail, mut times) =
         (Mutex::<Names>::default(), Tail::default(), HashMap::<Key, Vec<f64>>::default());
     let mut interner = Interner::new(&names);
-    for row in lines(&text).filter_map(|line| row::parse(line, &mut interner).ok()?) {
+    for row in lines(&text).filter_map(|line| parse(line, &mut interner).ok()?) {
         match row.body {
             Body::Span(span, _) => times.entry(span.key).or_default().push(span.ms),
             Body::Close(close) => tail.close = Some(*close),

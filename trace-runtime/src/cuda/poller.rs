@@ -65,7 +65,7 @@ impl<'a> Poller<'a> {
             while let Some(timing) = line.front().and_then(|span| self.timing(span)) {
                 let span = line.pop_front().expect("it was just read");
                 self.timer.recycle(span.pair);
-                self.lane.send_span(&span.record, &timing, &span.body);
+                self.lane.send_timed(&span.record, &timing, &span.body);
                 self.held_words -= span.body.len();
                 self.timer.pending.fetch_sub(1, SeqCst);
                 self.timer.poller.made_progress();

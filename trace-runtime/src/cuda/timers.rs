@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use crossbeam_queue::ArrayQueue;
+use smallvec::SmallVec;
 
 use super::driver::{Code, Device, Driver, Event};
 use super::poller;
@@ -91,15 +92,17 @@ impl Timer {
         pair: EventPair,
         stream_id: u64,
     ) -> Result<(), Loss> {
-        let [a, b, c, d, e, f] = record.pack();
-        let head = [pair.start.0 as u64, pair.end.0 as u64, stream_id, a, b, c, d, e, f];
-        let push = || self.inbox.push(head, body, Room::Reserved);
+        let mut words =
+            SmallVec::<[u64; 64]>::from_slice(&[pair.start.0 as u64, pair.end.0 as u64, stream_id]);
+        words.extend_from_slice(&record.pack());
+        words.extend_from_slice(body);
+        let push = || self.inbox.push(&words, Room::Reserved);
         self.pending.fetch_add(1, SeqCst);
         if push() || (lane.may_wait() && self.poller.await_pass(POLLER_PATIENCE, || false) && push()) {
             return Ok(());
         }
         self.pending.fetch_sub(1, SeqCst);
-        Err(if head.len() + body.len() >= MOST_WORDS { Loss::TooLarge } else { Loss::QueueFull })
+        Err(if words.len() >= MOST_WORDS { Loss::TooLarge } else { Loss::QueueFull })
     }
 
     #[inline]

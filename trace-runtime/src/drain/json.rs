@@ -130,10 +130,23 @@ pub(super) fn string(text: &mut Vec<u8>, string: &str) {
     text.push(b'"');
 }
 
+#[inline(always)]
 fn escape(text: &mut Vec<u8>, string: &str) {
-    if string.bytes().all(|byte| (b' '..=b'~').contains(&byte) && byte != b'"' && byte != b'\\') {
-        return text.extend_from_slice(string.as_bytes());
+    const IS_PLAIN: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], b' ');
+        while byte <= b'~' {
+            table[byte as usize] = byte != b'"' && byte != b'\\';
+            byte += 1;
+        }
+        table
+    };
+    match string.bytes().fold(true, |all, byte| all & IS_PLAIN[usize::from(byte)]) {
+        true => text.extend_from_slice(string.as_bytes()),
+        false => escape_each(text, string),
     }
+}
+
+fn escape_each(text: &mut Vec<u8>, string: &str) {
     for character in string.chars() {
         match character {
             '"' | '\\' => text.extend_from_slice(&[b'\\', character as u8]),

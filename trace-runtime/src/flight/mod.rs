@@ -73,42 +73,62 @@ impl Section {
     fn claim(flight: &Arc<Flight>) -> Option<Self> {
         let with_one_more = |owned: u64| Some(owned | owned.checked_add(1)?);
         let before = flight.owned.fetch_update(AcqRel, Relaxed, with_one_more).ok()?;
-        Some(Self { flight: flight.clone(), number: before.trailing_ones() as usize, next: 0 })
-    }
-
-    #[inline]
-    fn next_free(&mut self) -> Option<usize> {
-        for _ in 0..SLOTS_PER_SECTION {
-            let index = self.number * SLOTS_PER_SECTION + self.next;
-            self.next = (self.next + 1) % SLOTS_PER_SECTION;
-            if slot(&self.flight.words, index).is_free() {
-                return Some(index);
-            }
-        }
-        None
-    }
-}
-
-impl Flight {
-    #[inline]
-    fn free_slot(self: &Arc<Self>) -> Option<usize> {
-        thread_local!(static SECTION: RefCell<Option<Section>> = const { RefCell::new(None) });
-        let find = |section: &RefCell<Option<Section>>| {
-            let mut section = section.try_borrow_mut().ok()?;
-            if !section.as_ref().is_some_and(|section| Arc::ptr_eq(&section.flight, self)) {
-                *section = Section::claim(self);
-            }
-            section.as_mut()?.next_free()
-        };
-        SECTION.try_with(find).ok()?
+        Some(Self {
+            flight: flight.clone(),
+            number: before.trailing_ones() as usize,
+            next: SLOTS_PER_SECTION - 1,
+        })
     }
 
     #[inline(always)]
-    pub(crate) fn begin(self: &Arc<Self>, mut entry: Entry<'_>) -> Option<SlotIndex> {
-        let Some(index) = self.free_slot() else {
-            self.add(Gauge::Unwatched, 1);
-            return None;
+    fn advance(&mut self) -> usize {
+        self.next = (self.next + 1) % SLOTS_PER_SECTION;
+        self.number * SLOTS_PER_SECTION + self.next
+    }
+}
+
+thread_local!(static SECTION: RefCell<Option<Section>> = const { RefCell::new(None) });
+
+impl Flight {
+    #[inline(always)]
+    fn free_slot(self: &Arc<Self>) -> Option<usize> {
+        let next = |section: &RefCell<Option<Section>>| {
+            Some(
+                section
+                    .try_borrow_mut()
+                    .ok()?
+                    .as_mut()
+                    .filter(|own| Arc::ptr_eq(&own.flight, self))?
+                    .advance(),
+            )
         };
+        SECTION
+            .try_with(next)
+            .ok()
+            .flatten()
+            .filter(|&index| slot(&self.words, index).is_free())
+            .or_else(|| self.search())
+    }
+
+    #[inline(never)]
+    fn search(self: &Arc<Self>) -> Option<usize> {
+        let find = |section: &RefCell<Option<Section>>| {
+            let mut section = section.try_borrow_mut().ok()?;
+            if !section.as_ref().is_some_and(|own| Arc::ptr_eq(&own.flight, self)) {
+                *section = Section::claim(self);
+            }
+            let own = section.as_mut()?;
+            (0..SLOTS_PER_SECTION).map(|_| own.advance()).find(|&index| slot(&self.words, index).is_free())
+        };
+        SECTION.try_with(find).ok().flatten().or_else(|| {
+            self.add(Gauge::Unwatched, 1);
+            None
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn begin(self: &Arc<Self>, entry: Entry<'_>) -> Option<SlotIndex> {
+        let index = self.free_slot()?;
         let (mut flags, layer, mut numbers) = match entry.what {
             What::Span(layer) => (0, layer, [0, 0]),
             What::Chunk { prefix_tokens, new_tokens } => (IS_CHUNK, None, [prefix_tokens, new_tokens]),
@@ -120,16 +140,14 @@ impl Flight {
         if let Some(&Layer::Number(number)) = layer {
             (flags, numbers[0]) = (flags | HAS_LAYER_NUMBER, number as u64);
         }
-        let write = |mut label: Packed<'_>| {
-            let (length, words) = label.raw_text();
-            let flags = flags | (length.min(LABEL_WORDS * 8 + 1) as u64) << LENGTH_SHIFT;
-            let head = [entry.start_ns, pack_option(entry.step), flags, numbers[0], numbers[1]];
-            slot(&self.words, index).begin(head, words);
-        };
-        match layer {
-            Some(Layer::Name(name)) => write(Packed(&label_with_layer(entry.packed.text(), name))),
-            _ => write(entry.packed),
+        let (labelled, mut packed) = (std::cell::OnceCell::new(), entry.packed);
+        if let Some(Layer::Name(name)) = layer {
+            packed = Packed(labelled.get_or_init(|| label_with_layer(packed.text(), name)));
         }
+        let (length, label) = packed.raw_text();
+        flags |= (length.min(LABEL_WORDS * 8 + 1) as u64) << LENGTH_SHIFT;
+        slot(&self.words, index)
+            .begin([entry.start_ns, pack_option(entry.step), flags, numbers[0], numbers[1]], label);
         Some(SlotIndex(index as u32))
     }
 

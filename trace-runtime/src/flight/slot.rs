@@ -38,14 +38,19 @@ impl Slot<'_> {
     }
 
     /// Only the owner may call this, and only on a free slot. The payload is `head` and then `tail`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn begin<const N: usize>(&self, head: [u64; N], tail: &[u64]) {
         let version = self.0[VERSION].load(Relaxed);
         self.0[VERSION].store(version.wrapping_add(1), Relaxed);
         fence(Release);
         self.0[END].store(0, Relaxed);
-        self.0[PAYLOAD..].iter().zip(head).for_each(|(place, word)| place.store(word, Relaxed));
-        self.0[PAYLOAD + N..].iter().zip(tail).for_each(|(place, &word)| place.store(word, Relaxed));
+        for (place, word) in self.0[PAYLOAD..].iter().zip(&head) {
+            place.store(*word, Relaxed);
+        }
+        for (at, place) in self.0[PAYLOAD + N..].iter().enumerate() {
+            let Some(word) = tail.get(at) else { break };
+            place.store(*word, Relaxed);
+        }
         self.0[VERSION].store(version.wrapping_add(2), Release);
     }
 
