@@ -7,6 +7,7 @@
 
 #![warn(missing_docs)]
 
+mod command;
 mod depth;
 mod edit;
 mod language;
@@ -22,6 +23,7 @@ mod rust;
 mod scan;
 mod sites;
 mod sources;
+mod text;
 mod tree;
 mod verify;
 
@@ -33,3 +35,10 @@ pub use scan::{Listed, Scan, scan};
 pub use sources::Sources;
 pub use tree::Tree;
 pub use verify::{Verdict, verify};
+
+/// What this project's two commands share. It may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::command::{Answer, completions, finish, plain, say};
+    pub use crate::text::read_text;
+}

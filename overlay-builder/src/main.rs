@@ -1,12 +1,12 @@
 //! The `overlay-builder` command.
 
 use std::fmt::Write as _;
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Args, Parser};
+use clap::{Args, CommandFactory, Parser};
+use overlay_builder::__private::{Answer, completions, finish, say};
 use overlay_builder::{Recipe, Sources, Tree, Written};
 
 /// Adds trace probes to a copy of a Rust or Python engine's source, and proves what it changed.
@@ -35,6 +35,11 @@ enum Command {
     Recipes {
         /// The recipe to print
         name: Option<String>,
+    },
+    /// Print a script that completes this command in a shell.
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
     },
 }
 
@@ -69,7 +74,7 @@ fn build(arguments: &Build) -> Result<String> {
     out.map(|out| sources.refuse_output_inside(out)).transpose()?;
     let mut tree = Tree::plan(&recipe, &sources, arguments.on || arguments.diff)?;
     arguments.pins.as_ref().map(|pins| tree.check_pins(pins)).transpose()?;
-    tree.remarks().iter().for_each(|remark| eprintln!("note: {remark}"));
+    tree.remarks().iter().for_each(|remark| say(format_args!("note: {remark}")));
     let Some(out) = out else { return Ok(tree.diff()) };
     tree.add_runtime(arguments.runtime.as_deref())?;
     let done = match tree.write(out)? {
@@ -79,21 +84,20 @@ fn build(arguments: &Build) -> Result<String> {
     Ok(format!("{done} {}\n\n{}", tree.summary(), tree.usage(&out.canonicalize()?)))
 }
 
-/// What to print, and whether the checks passed.
-fn answer(command: Command) -> Result<(String, bool)> {
+fn answer(command: Command) -> Result<Answer> {
     let mut text = String::new();
     match command {
         Command::Build(arguments) => text = build(&arguments)?,
         Command::Verify { out, source } => {
             let sources = (!source.is_empty()).then(|| Sources::new(&source)).transpose()?;
             let verdict = overlay_builder::verify(&out, sources.as_ref())?;
-            return Ok((verdict.to_string(), verdict.problems.is_empty()));
+            return Ok(Answer::text(verdict.to_string()).failing_if(!verdict.problems.is_empty()));
         }
         Command::Scan { source, pattern } => {
             let scan = overlay_builder::scan(&Sources::new(&source)?, pattern.as_deref())?;
-            scan.skipped.iter().for_each(|reason| eprintln!("skipped: {reason}"));
+            scan.skipped.iter().for_each(|reason| say(format_args!("skipped: {reason}")));
             if scan.functions.is_empty() {
-                eprintln!("no function or call matches");
+                say("no function or call matches");
             }
             scan.functions.iter().try_for_each(|function| write!(text, "{function}"))?;
         }
@@ -103,20 +107,11 @@ fn answer(command: Command) -> Result<(String, bool)> {
                 writeln!(text, "{:14}{}", recipe.name, recipe.description)?;
             }
         }
+        Command::Completions { shell } => return completions(shell, Command::command()),
     }
-    Ok((text, true))
+    Ok(Answer::text(text))
 }
 
 fn main() -> ExitCode {
-    let print = |(text, passed): (String, bool)| match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(passed),
-    };
-    match answer(Command::parse()).and_then(print) {
-        Ok(passed) => ExitCode::from(u8::from(!passed)),
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::from(2)
-        }
-    }
+    finish(answer(Command::parse()))
 }

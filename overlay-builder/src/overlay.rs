@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::language::Language;
-use crate::manifest::{MANIFEST, Manifest, sha256};
+use crate::manifest::{Manifest, sha256};
 use crate::{python, rust};
 
 /// An on tree that has passed [`verify`](crate::verify).
@@ -20,7 +20,7 @@ impl Overlay {
     pub fn open(folder: &Path) -> Result<Self> {
         let verdict = crate::verify(folder, None)?;
         ensure!(verdict.problems.is_empty(), "{}: {}", folder.display(), verdict.to_string().trim_end());
-        let manifest = Manifest::parse(&std::fs::read(folder.join(MANIFEST))?)?;
+        let manifest = verdict.manifest.context("it has no manifest")?;
         ensure!(manifest.on, "{} is an off tree, with no probes; build one with --on", folder.display());
         Ok(Self { folder: folder.canonicalize()?, manifest })
     }

@@ -32,8 +32,8 @@ impl Tree {
 }
 
 fn read(pins: &Path) -> Result<BTreeMap<String, String>> {
-    let text = std::fs::read_to_string(pins)?;
-    let text = text.trim_start_matches('\u{feff}').trim_start();
+    let text = crate::text::read_text(pins)?;
+    let text = text.trim_start();
     if !text.starts_with('{') {
         return parse_sums(text);
     }

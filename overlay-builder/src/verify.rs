@@ -17,13 +17,13 @@ use crate::{depth, python, rust};
 pub struct Verdict {
     /// What is wrong. A sound tree has nothing here.
     pub problems: Vec<String>,
-    summary: String,
+    pub(crate) manifest: Option<Manifest>,
 }
 
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.problems.is_empty() {
-            return writeln!(f, "Verified {}", self.summary);
+        if let (Some(manifest), true) = (&self.manifest, self.problems.is_empty()) {
+            return writeln!(f, "Verified {}", manifest.summary());
         }
         writeln!(f, "Verification FAILED. Do not use this tree; build it again in a new folder.")?;
         self.problems.iter().try_for_each(|problem| writeln!(f, "  - {problem}"))
@@ -34,7 +34,7 @@ impl fmt::Display for Verdict {
 pub fn verify(out: &Path, sources: Option<&Sources>) -> Result<Verdict> {
     let is_overlay = out.join(MANIFEST).exists() || out.join(SUMS).exists();
     ensure!(is_overlay, "{} has no {MANIFEST}; give the --out folder of a build", out.display());
-    let failed = |problem: String| Ok(Verdict { problems: vec![problem], summary: String::new() });
+    let failed = |problem: String| Ok(Verdict { problems: vec![problem], manifest: None });
     let Ok(sums) = std::fs::read_to_string(out.join(SUMS)) else {
         return failed(format!("{SUMS} is missing"));
     };
@@ -50,7 +50,7 @@ pub fn verify(out: &Path, sources: Option<&Sources>) -> Result<Verdict> {
     if let Some(sources) = sources {
         problems.extend(base_problems(sources, &manifest)?);
     }
-    Ok(Verdict { problems, summary: manifest.summary() })
+    Ok(Verdict { problems, manifest: Some(manifest) })
 }
 
 /// Files that are changed, missing or extra.

@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
+use overlay_builder::__private::say;
 use trace_report::{Filter, Trace};
 
 use crate::{launch, present};
@@ -24,7 +25,7 @@ pub(crate) fn run(out: Option<PathBuf>, tokens: Option<u32>, slow_rank: Option<u
         engine.env_remove(name);
     }
     engine.env("PREFILL_TRACE", "1").env("PREFILL_TRACE_DIR", &dir).env("PREFILL_TRACE_RUN", &run);
-    eprintln!("Prefilling two prompts on two ranks. The trace goes to {}\n", dir.display());
+    say(format_args!("Prefilling two prompts on two ranks. The trace goes to {}\n", dir.display()));
     ensure!(engine.status()?.success(), "the demo engine failed; its error is above");
     Ok(present::report(&Trace::read(&[dir], Some(&run), Filter::default())?.report(), None).to_string())
 }

@@ -6,9 +6,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use overlay_builder::__private::say;
 use trace_report::{Format, Trace};
 
-use crate::answer::say;
 use crate::input::{Filters, Input};
 use crate::present;
 

@@ -1,7 +1,6 @@
 //! The command that users type. It launches and presents; the answers come from `trace-report`.
 
 mod ab;
-mod answer;
 mod demo;
 mod doctor;
 mod envfile;
@@ -18,8 +17,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
-
-use answer::Answer;
+use overlay_builder::__private::{Answer, completions, finish};
 
 /// Says which phase, layer and rank makes an LLM prefill slow.
 #[derive(Parser)]
@@ -113,23 +111,11 @@ fn answer(command: Command) -> Result<Answer> {
         Command::Watch(options) => watch::run(&options).map(|()| Answer::default()),
         Command::Pause { dir } => watch::set_paused(&dir, true).map(Answer::text),
         Command::Resume { dir } => watch::set_paused(&dir, false).map(Answer::text),
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Command::command(), "prefill-trace", &mut script);
-            Ok(Answer::text(String::from_utf8(script)?))
-        }
+        Command::Completions { shell } => completions(shell, Command::command()),
         Command::DemoEngine(options) => demo_engine::run(&options).map(|()| Answer::default()),
     }
 }
 
 fn main() -> ExitCode {
-    match answer(Command::parse()).and_then(Answer::print) {
-        Ok(status) => ExitCode::from(status),
-        Err(error) if answer::is_reader_gone(&error) => ExitCode::SUCCESS,
-        Err(error) => {
-            let lines: Vec<_> = format!("{error:#}").lines().map(present::plain).collect();
-            answer::say(format_args!("error: {}", lines.join("\n")));
-            ExitCode::from(2)
-        }
-    }
+    finish(answer(Command::parse()))
 }

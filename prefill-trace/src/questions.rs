@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
+use overlay_builder::__private::{Answer, plain, say};
 use serde::Serialize;
 use trace_report::{ReadError, Report, Trace, Verdict};
 
-use crate::answer::{Answer, say};
 use crate::input::{Filters, Input, amount};
 use crate::{export, present};
 
@@ -133,8 +133,7 @@ pub(crate) fn diff(options: &DiffOptions) -> Result<Answer> {
     let is_over = |change: &&trace_report::PhaseChange| {
         change.verdict == Verdict::Slower && change.delta_percent > Some(limit)
     };
-    let over: Vec<_> =
-        diff.phases.iter().filter(is_over).map(|change| present::plain(&change.phase)).collect();
+    let over: Vec<_> = diff.phases.iter().filter(is_over).map(|change| plain(&change.phase)).collect();
     if !over.is_empty() {
         say(format_args!("Slower by more than {limit}%: {}", over.join(", ")));
         answer.status = 1;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
+use overlay_builder::__private::say;
 
 use crate::launch::{self, Launch};
 use crate::{envfile, present};
@@ -12,7 +13,7 @@ use crate::{envfile, present};
 pub(crate) fn run(options: &launch::Options, out: Option<PathBuf>) -> Result<u8> {
     let mut launch = Launch::new(options)?;
     if launch.config.is_on == Some(false) {
-        eprintln!("note: the env file has PREFILL_TRACE=0, so nothing is traced");
+        say("note: the env file has PREFILL_TRACE=0, so nothing is traced");
         return Ok(launch::exit_code(launch.run(None, |_| {})?.status));
     }
     launch.instrument(options)?;
@@ -37,9 +38,12 @@ pub(crate) fn run(options: &launch::Options, out: Option<PathBuf>) -> Result<u8>
     match launch.read_trace(&files) {
         Ok(trace) => {
             let folder = shlex::try_quote(&dir.to_string_lossy())?.into_owned();
-            eprintln!("\n{}\nMore: prefill-trace report {folder}", present::short_report(&trace.report()));
+            say(format_args!(
+                "\n{}\nMore: prefill-trace report {folder}",
+                present::short_report(&trace.report())
+            ));
         }
-        Err(error) => eprintln!("prefill-trace: {error:#}"),
+        Err(error) => say(format_args!("prefill-trace: {error:#}")),
     }
     Ok(launch::exit_code(status))
 }

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use overlay_builder::__private::say;
 use trace_report::{ReadError, Status};
 use trace_runtime::__private::PAUSE_FILE;
 
-use crate::answer::say;
 use crate::input::amount;
 use crate::{export, present};
 

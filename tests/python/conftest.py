@@ -3,13 +3,15 @@ from support import Workspace
 
 
 def pytest_addoption(parser):
-    parser.addoption("--engines", action="store_true", help="also run the slow tests on real engines")
+    parser.addoption(
+        "--engines", action="store_true", help="also run the slow tests on real engines and tools"
+    )
 
 
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if item.path.parent.name == "engines" and not config.getoption("--engines"):
-            item.add_marker(pytest.mark.skip(reason="downloads a real engine; run scripts/test --engines"))
+        if item.path.parent.name in ("engines", "tools") and not config.getoption("--engines"):
+            item.add_marker(pytest.mark.skip(reason="needs a large download; run scripts/test --engines"))
 
 
 @pytest.fixture

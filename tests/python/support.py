@@ -1,7 +1,9 @@
 """Runs engines in processes of their own, since a recorder belongs to a process."""
 
+import functools
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -85,3 +87,16 @@ class Workspace:
 
 def path_of(*folders):
     return os.pathsep.join(map(str, folders))
+
+
+@functools.cache
+def _built_double():
+    built = command("cargo", "build", "-p", "cuda-double", "--message-format=json", cwd=ROOT).stdout
+    files = [file for line in built.splitlines() for file in json.loads(line).get("filenames", [])]
+    return next(file for file in files if Path(file).name == "libcuda_double.so")
+
+
+def double(work):
+    """A folder that holds the driver double under the real driver's name."""
+    shutil.copy(_built_double(), work.folder / "libcuda.so.1")
+    return work.folder

@@ -1,9 +1,5 @@
-import json
-import shutil
-from pathlib import Path
-
 import pytest
-from support import ROOT, command
+from support import double
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
@@ -38,11 +34,6 @@ def test_a_child_forked_inside_a_chunk_keeps_out_of_it(work):
 
 @pytest.fixture
 def with_double(work):
-    built = command("cargo", "build", "-p", "cuda-double", "--message-format=json", cwd=ROOT).stdout
-    files = [file for line in built.splitlines() for file in json.loads(line).get("filenames", [])]
-    shutil.copy(
-        next(file for file in files if Path(file).name == "libcuda_double.so"), work.folder / "libcuda.so.1"
-    )
     work.write(
         "double.py",
         """
@@ -56,7 +47,7 @@ def with_double(work):
         gpu(f"bind {gpu('context 0')}")
         """,
     )
-    return {"LD_LIBRARY_PATH": work.folder}
+    return {"LD_LIBRARY_PATH": double(work)}
 
 
 def test_rows_get_cuda_ms_only_after_their_events_complete(work, with_double):
@@ -68,7 +59,7 @@ def test_rows_get_cuda_ms_only_after_their_events_complete(work, with_double):
         with pt.chunk(REQUEST, stream=stream), pt.span("kernel"):
             gpu(f"work {stream} 2500000")
         assert not pt.flush(0.1)
-        files = glob.glob(os.environ["PREFILL_TRACE_DIR"] + "/*")
+        files = glob.glob(os.environ["PREFILL_TRACE_DIR"] + "/*.jsonl")
         assert not any("kernel" in open(file).read() for file in files)
         gpu(f"thaw {stream}")
     """

@@ -39,7 +39,8 @@ pub(super) struct Table {
     to: Option<OneOrMany>,
     after: Option<OneOrMany>,
     requires: Option<OneOrMany>,
-    count: Option<usize>,
+    /// Some tools write `1` as `1.0`.
+    count: Option<f64>,
     #[serde(default)]
     optional: bool,
     alternative: Option<String>,
@@ -108,7 +109,9 @@ impl Entry {
         refuse_keys_of_other_kinds(kind, &table)?;
         ensure!(kind != Kind::Chunk || table.members.is_some(), "a [[chunk]] needs `members`");
         ensure!(!table.function.0.is_empty(), "`function` is an empty list; name a function");
-        ensure!(table.count != Some(0), "`count` is 0; use `optional = true` for what may be absent");
+        ensure!(table.count != Some(0.0), "`count` is 0; use `optional = true` for what may be absent");
+        let is_whole = |count: f64| count > 0.0 && count.fract() == 0.0;
+        ensure!(table.count.is_none_or(is_whole), "`count` is a number of matches; use a whole number");
         if let Some(phase) = &table.phase {
             let is_usable = !is_reserved_phase(phase) && !phase.contains(char::is_control);
             ensure!(
@@ -161,7 +164,7 @@ impl Entry {
             functions: table.function.0,
             anchor,
             requires: table.requires.unwrap_or_default().0,
-            count: table.count,
+            count: table.count.map(|count| count as usize),
             optional: table.optional,
             alternative: table.alternative,
             phase: table.phase,

@@ -12,8 +12,11 @@ use toml::Spanned;
 use crate::language::Language;
 use crate::manifest::sha256;
 use crate::outline::LineNumbers;
+use crate::text::read_text;
 pub(crate) use entry::{Anchor, Entry, Kind};
 use entry::{OneOrMany, Table};
+
+const MOST_DEPTH: usize = 32;
 
 static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/embedded/recipes");
 
@@ -83,14 +86,13 @@ impl Loader {
             Origin::BuiltIn(name) => {
                 (format!("{name}.toml"), Recipe::built_in_text(name)?.into(), PathBuf::new())
             }
-            Origin::File(path) => {
-                let text = std::fs::read_to_string(path);
-                let text =
-                    text.with_context(|| format!("cannot read the recipe {} as UTF-8", path.display()))?;
-                (path.display().to_string(), text, path.with_file_name(""))
-            }
+            Origin::File(path) => (path.display().to_string(), read_text(path)?, path.with_file_name("")),
         };
         ensure!(!self.reading.contains(&origin), "{label} extends itself; remove one `extends` of the cycle");
+        ensure!(
+            self.reading.len() < MOST_DEPTH,
+            "{label}: `extends` is nested past the limit of {MOST_DEPTH}"
+        );
         let lines = LineNumbers::new(&text);
         let place = |offset| format!("{label} line {}", lines.at(offset));
         let document: Document = toml::from_str(&text).map_err(|error| {

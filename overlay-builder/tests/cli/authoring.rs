@@ -84,3 +84,29 @@ fn globs_alternatives_optional_entries_extends_and_layered_sources_work_together
     assert_eq!(json!(phases), json!(["new", "topk", "added"]));
     bench.succeed("verify out --source src --source patched");
 }
+
+#[test]
+fn a_recipe_gives_the_same_overlay_however_it_was_saved() {
+    let clean = format!("name = \"test\"\npackage = \"engine\"\n{PROBE}count = 1\nphase = \"é\"\n");
+    let reordered = "\npackage = 'engine'\n\nname = 'test'\n[[probe]]\nphase = 'é'\ncount = 1.0\nfunction = 'step'\nfile = 'engine/core.py'";
+    let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
+    let saved = [
+        clean.into(),
+        reordered.into(),
+        windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        windows.into_bytes(),
+    ];
+    let hashes = saved.map(|bytes: Vec<u8>| {
+        let bench = Bench::python(ENGINE, "");
+        bench.write("recipe.toml", bytes).build_on();
+        bench.manifest("out")["overlay"].take()
+    });
+    assert!(hashes.iter().all(|hash| *hash == hashes[0]), "{hashes:?}");
+}
+
+#[test]
+fn it_has_a_version_and_completions() {
+    let bench = Bench::empty();
+    assert_eq!(bench.succeed("--version"), concat!("overlay-builder ", env!("CARGO_PKG_VERSION"), "\n"));
+    assert!(bench.succeed("completions bash").contains("--pins"));
+}

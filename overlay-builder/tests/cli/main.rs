@@ -5,6 +5,7 @@ mod authoring;
 mod proof;
 mod python_edits;
 mod refusals;
+mod round_trip;
 mod rust_engines;
 
 use std::collections::BTreeMap;

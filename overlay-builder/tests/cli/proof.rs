@@ -113,3 +113,14 @@ fn pins_refuse_any_other_base() {
     }
     bench.write("empty", "").refuse(&format!("{BUILD}-new --pins empty"), &["engine/core.py is not pinned"]);
 }
+
+#[test]
+fn the_overlay_of_the_first_release_still_verifies_and_pins() {
+    let (bench, fixtures) = (
+        Bench::python(ENGINE, PROBE),
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/format-1"),
+    );
+    std::os::unix::fs::symlink(fixtures.join("overlay"), bench.path("then")).unwrap();
+    assert!(bench.succeed("verify then --source src").contains("with 2 probe(s)"));
+    bench.succeed(&format!("{BUILD} --pins then/overlay.json"));
+}

@@ -3,10 +3,12 @@
 mod comparison;
 mod provenance;
 
+use std::io::Write;
 use std::process::Stdio;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use overlay_builder::__private::say;
 use regex_lite::Regex;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
@@ -71,11 +73,11 @@ pub(crate) fn compare(options: &Options) -> Result<Comparison> {
                 if arm == Arm::On { "on" } else { "off" },
                 if pair < options.warmups { " (warm-up)" } else { "" },
             );
-            eprint!("[{}/{}] {name}{kind} ... ", runs.len() + 1, 2 * pairs);
-            let run = run_once(&launch, options, arm, pair).inspect_err(|_| eprintln!());
+            let _ = write!(std::io::stderr(), "[{}/{}] {name}{kind} ... ", runs.len() + 1, 2 * pairs);
+            let run = run_once(&launch, options, arm, pair).inspect_err(|_| say(""));
             let run = run.with_context(|| format!("with tracing {name}"))?;
             let figure = options.metric.as_ref().map(|_| format!(", figure {}", run.value));
-            eprintln!("{:.3} s{}", run.seconds, figure.unwrap_or_default());
+            say(format_args!("{:.3} s{}", run.seconds, figure.unwrap_or_default()));
             runs.push(run);
         }
     }

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use overlay_builder::__private::say;
 use overlay_builder::{Language, Overlay};
 use trace_runtime::__private::parse_switch;
 
@@ -16,6 +17,7 @@ use mounts::Mounts;
 
 pub(crate) const SWITCH: &str = "PREFILL_TRACE";
 pub(crate) const DIR: &str = "PREFILL_TRACE_DIR";
+const FLIGHT_DIR: &str = "PREFILL_TRACE_FLIGHT_DIR";
 const KEY: &str = "PREFILL_TRACE_KEY";
 
 pub(crate) fn is_ours(name: &str) -> bool {
@@ -111,14 +113,18 @@ fn resolve(mut config: Config) -> Result<Resolved> {
         }
     };
     let dir = config.variables.get(DIR).filter(|dir| !dir.is_empty());
-    let dir = mounts.add_trace_folder(dir.map_or("prefill-traces", |dir| dir))?;
+    let dir = mounts.add_writable(DIR, dir.map_or("prefill-traces", |dir| dir))?;
+    // A ring in the container's own memory would die with it.
+    if let Some(rings) = config.variables.get_mut(FLIGHT_DIR).filter(|rings| !rings.is_empty()) {
+        *rings = mounts.add_writable(FLIGHT_DIR, rings)?;
+    }
     let passes_key = config.get(KEY).is_some();
     let mut variables = config.variables;
     if variables
         .remove(KEY)
         .is_some_and(|key| std::env::var(KEY).ok() != Some(key.clone()) && !key.is_empty())
     {
-        eprintln!("note: {KEY} is passed by name only, so set it where the engine is launched");
+        say(format_args!("note: {KEY} is passed by name only, so set it where the engine is launched"));
     }
     variables.extend(
         added.into_iter().chain([(SWITCH, "1".into()), (DIR, dir)]).map(|(name, value)| (name.into(), value)),
@@ -130,10 +136,10 @@ pub(crate) fn write(file: &Path, dialect: Dialect, name: &str) -> Result<String>
     let resolved = resolve(Config::read(file)?)?;
     let written = dialect.write(&resolved, name)?;
     // A container runtime would refuse a missing folder, or make it root's. Kubernetes makes it on the node.
-    if let Some(dir) = resolved.variables.get(DIR).filter(|_| dialect != Dialect::Kubernetes)
-        && let Err(error) = std::fs::create_dir_all(dir)
-    {
-        eprintln!("note: cannot create {dir}: {error}; create it before the launch");
+    for mount in resolved.mounts.iter().filter(|mount| !mount.read_only && dialect != Dialect::Kubernetes) {
+        if let Err(error) = std::fs::create_dir_all(&mount.source) {
+            say(format_args!("note: cannot create {}: {error}; create it before the launch", mount.source));
+        }
     }
     Ok(written)
 }

@@ -82,11 +82,12 @@ impl Mounts {
     }
 
     /// It has the same path on the host and in the container, which is returned.
-    pub(super) fn add_trace_folder(&mut self, dir: &str) -> Result<String> {
-        let dir = normalized(&std::path::absolute(dir)?).context("PREFILL_TRACE_DIR cannot be used")?;
+    pub(super) fn add_writable(&mut self, variable: &str, dir: &str) -> Result<String> {
+        let dir =
+            normalized(&std::path::absolute(dir)?).with_context(|| format!("{variable} cannot be used"))?;
         ensure!(
-            !self.0.contains_key(&dir),
-            "{} is already a read-only mount; choose another PREFILL_TRACE_DIR",
+            self.0.get(&dir).is_none_or(|mount| !mount.read_only),
+            "{} is already a read-only mount; choose another {variable}",
             dir.display()
         );
         self.insert(&dir, &dir, false)?;

@@ -6,9 +6,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use overlay_builder::__private::read_text;
+
 use super::KEY;
 
 const MOST_DEPTH: usize = 32;
+const MOST_FILES: usize = 1000;
+/// Linux passes no more to a program.
+const MOST_BYTES: usize = 6 << 20;
 
 pub(super) fn read(file: &Path) -> Result<BTreeMap<String, String>> {
     let mut reader = Reader::default();
@@ -21,6 +26,8 @@ struct Reader {
     variables: BTreeMap<String, String>,
     /// The files being read, outermost first.
     open: Vec<PathBuf>,
+    files_read: usize,
+    assigned_bytes: usize,
 }
 
 enum Statement {
@@ -30,11 +37,9 @@ enum Statement {
 
 impl Reader {
     fn include(&mut self, file: &Path) -> Result<()> {
-        let cannot_read = || format!("cannot read {} as UTF-8 text", file.display());
-        let (text, identity) = (
-            std::fs::read_to_string(file).with_context(cannot_read)?,
-            file.canonicalize().unwrap_or(file.into()),
-        );
+        let (text, identity) = (read_text(file)?, file.canonicalize().unwrap_or(file.into()));
+        self.files_read += 1;
+        ensure!(self.files_read <= MOST_FILES, "includes are past the limit of {MOST_FILES} in all");
         ensure!(
             !self.open.contains(&identity),
             "{} includes itself; remove one `source` of the cycle",
@@ -42,7 +47,6 @@ impl Reader {
         );
         ensure!(self.open.len() < MOST_DEPTH, "includes are nested past the limit of {MOST_DEPTH}");
         self.open.push(identity);
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         let (mut rest, mut line) = (text.as_str(), 1);
         while !rest.is_empty() {
             let place = || format!("{} line {line}", file.display());
@@ -50,7 +54,11 @@ impl Reader {
             let statement = cursor.statement().with_context(place)?;
             let after = cursor.rest;
             match statement {
-                Some(Statement::Assign(name, value)) => _ = self.variables.insert(name, value),
+                Some(Statement::Assign(name, value)) => {
+                    self.assigned_bytes += name.len() + value.len();
+                    check_size(self.assigned_bytes).with_context(place)?;
+                    self.variables.insert(name, value);
+                }
                 Some(Statement::Include(other)) => {
                     self.include(&file.with_file_name("").join(other)).with_context(place)?
                 }
@@ -62,6 +70,11 @@ impl Reader {
         self.open.pop();
         Ok(())
     }
+}
+
+fn check_size(bytes: usize) -> Result<()> {
+    ensure!(bytes <= MOST_BYTES, "the values are past the limit of {} MiB", MOST_BYTES >> 20);
+    Ok(())
 }
 
 struct Cursor<'text, 'reader> {
@@ -181,6 +194,7 @@ impl<'text> Cursor<'text, '_> {
                 break;
             }
             text += blanks;
+            check_size(text.len())?;
             match self.next().context("a quote or a `${` is never closed; close it")? {
                 '"' if until == Until::DoubleQuote => break,
                 '}' if until == Until::Brace => break,

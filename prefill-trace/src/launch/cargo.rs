@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use overlay_builder::__private::say;
 use overlay_builder::Overlay;
 use serde::Deserialize;
 
@@ -211,7 +212,10 @@ pub(super) struct Restore(LockFile);
 impl Drop for Restore {
     fn drop(&mut self) {
         if let Err(error) = self.0.write() {
-            eprintln!("cannot restore {}: {error}; restore it from version control", self.0.path.display());
+            say(format_args!(
+                "cannot restore {}: {error}; restore it from version control",
+                self.0.path.display()
+            ));
         }
     }
 }

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use overlay_builder::__private::say;
 use overlay_builder::{Language, Overlay, Recipe, Sources, Tree};
 use trace_report::Trace;
 
@@ -46,9 +47,7 @@ impl Launch {
         child::forward_signals();
         let config = options.env_file.as_deref().map(Config::read).transpose()?.unwrap_or_default();
         if !config.overlays.is_empty() {
-            eprintln!(
-                "note: OVERLAYS is not mounted here; `prefill-trace env` writes mounts for a container"
-            );
+            say("note: OVERLAYS is not mounted here; `prefill-trace env` writes mounts for a container");
         }
         Ok(Self { config, words: options.command.clone(), overlay: None, patch: None, toolchain: None })
     }
@@ -160,7 +159,7 @@ fn build_in_cache(recipe: &Recipe, candidates: &[Vec<PathBuf>], runtime: Option<
     let mut plans = candidates.iter().map(|folders| Tree::plan(recipe, &Sources::new(folders)?, true));
     let first = plans.next().with_context(|| format!("found no source for {}", recipe.package))?;
     let mut tree = first.or_else(|error| plans.find_map(Result::ok).ok_or(error))?;
-    tree.remarks().iter().for_each(|remark| eprintln!("note: {remark}"));
+    tree.remarks().iter().for_each(|remark| say(format_args!("note: {remark}")));
     tree.add_runtime(runtime)?;
 
     let set = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);

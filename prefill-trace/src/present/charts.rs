@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use overlay_builder::__private::plain;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::colors::colormaps::{ColorMap, DerivedColorMap};
 use trace_report::{HeatCell, PrefixRange};
 
-use super::document::plain;
 use super::figures::{ms, owner, scaled};
 
 const WIDTH: u32 = 960;

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, presets};
+use overlay_builder::__private::plain;
 
 const WIDTH: u16 = 100;
 
@@ -70,12 +71,6 @@ impl Table {
                 .filter_map(|row| row.get(column))
                 .all(|cell| cell.is_empty() || is_figure(cell))
     }
-}
-
-/// Names come from a file, and must not steer the terminal or turn the text around.
-pub(crate) fn plain(text: &str) -> String {
-    let steers = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars().map(|c| if steers(c) { c.escape_default().to_string() } else { c.into() }).collect()
 }
 
 impl fmt::Display for Table {

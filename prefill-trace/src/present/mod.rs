@@ -13,7 +13,7 @@ mod report;
 mod status;
 
 pub(crate) use diff::diff;
-pub(crate) use document::{Table, plain};
+pub(crate) use document::Table;
 pub(crate) use findings::{Finding, findings};
 pub(crate) use fit::fit;
 pub(crate) use page::{diff_page, report_page};

@@ -2,11 +2,12 @@
 
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use overlay_builder::__private::plain;
 use plotters::style::RGBColor;
 use trace_report::{Clock, Diff, PrefixRange, Report, Trace, Verdict};
 
 use super::charts::{self, Bar, COLOURS};
-use super::document::{Body, Document, plain};
+use super::document::{Body, Document};
 use super::figures::{CLOCKS, owner, title};
 use super::{diff, report};
 

@@ -2,9 +2,9 @@
 
 use std::time::UNIX_EPOCH;
 
+use overlay_builder::__private::plain;
 use trace_report::{Clock, RankStatus, Status};
 
-use super::document::plain;
 use super::status::STATES;
 
 const PHASES_PER_RANK: usize = 16;

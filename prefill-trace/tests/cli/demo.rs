@@ -21,3 +21,12 @@ fn a_rank_that_is_really_slowed_is_named_with_its_phase() {
         assert_eq!(run(folder.path(), "report . --json").json()["stragglers"][0]["rank"], rank);
     }
 }
+
+#[test]
+fn it_has_a_version_and_completions() {
+    assert_eq!(
+        run("/".as_ref(), "--version").stdout,
+        concat!("prefill-trace ", env!("CARGO_PKG_VERSION"), "\n")
+    );
+    assert!(run("/".as_ref(), "completions zsh").stdout.contains("--stall-after"));
+}

@@ -51,6 +51,108 @@ fn a_mistake_is_an_error_with_its_file_and_line() {
 }
 
 #[test]
+fn utf16_is_read_and_another_encoding_is_named_by_its_line() {
+    let (folder, text) = (TempDir::new().unwrap(), "\u{feff}A=1\r\nB=café\r\n");
+    let read = |bytes: Vec<u8>| {
+        std::fs::write(folder.path().join("é.env"), bytes).unwrap();
+        crate::run(folder.path(), "env é.env --format json")
+    };
+    for order in [u16::to_le_bytes, u16::to_be_bytes] {
+        assert_eq!(
+            read(text.encode_utf16().flat_map(order).collect()).json()["env"],
+            json!({"A": "1", "B": "café"})
+        );
+    }
+    assert!(read(b"A=1\nB=caf\xe9\n".into()).stderr.contains("é.env line 2 is not valid UTF-8"));
+}
+
+#[test]
+fn a_file_that_would_blow_up_is_refused() {
+    let doubling = format!("A=xx\n{}", "A=$A$A\n".repeat(64));
+    let chain = |times| {
+        Vec::from_iter((0..40).map(|at| (format!("{at}"), format!("source {}\n", at + 1).repeat(times))))
+    };
+    let mut fanning = chain(2);
+    fanning[25].1.clear();
+    for (files, limit) in [
+        (vec![("a".into(), doubling)], "6 MiB"),
+        (chain(1), "limit of 32"),
+        (fanning, "limit of 1000"),
+        (vec![("a".into(), "source /dev/zero".into())], "16 MiB"),
+    ] {
+        let ran = env(&Vec::from_iter(files.iter().map(|(name, text)| (&**name, &**text))), "json", &[]);
+        assert!(ran.code == 2 && ran.stderr.contains(limit), "{}", ran.stderr);
+    }
+}
+
+#[test]
+fn random_values_come_back_as_a_shell_reads_them_and_random_text_never_panics() {
+    let mut random = fastrand::Rng::with_seed(7);
+    let pieces = [
+        "a",
+        "é",
+        "1/2",
+        "$X",
+        "${X}",
+        "${NONE:-d}",
+        "${X:-d}",
+        "' $X\" #'",
+        "\" ${X} ' #\"",
+        "\\$",
+        "\\ ",
+        "\"\\\"\\\\\"",
+        "'\n'",
+        "\"\"",
+    ];
+    let value = |random: &mut fastrand::Rng| {
+        String::from_iter(
+            (0..random.usize(1..6)).map(|_| random.choice(pieces).unwrap().replace("$X", "$X.")),
+        )
+    };
+    let lines: String = (0..500).map(|number| format!("V{number}={}\n", value(&mut random))).collect();
+    let text = format!("X='x y'\n{lines}");
+    let print = format!(
+        "{text}printf '%s\\0' {}",
+        String::from_iter((0..500).map(|number| format!("\"$V{number}\" ")))
+    );
+    let by_shell = String::from_utf8(
+        Command::new("sh").args(["-c", &print]).env_remove("NONE").output().unwrap().stdout,
+    )
+    .unwrap();
+    let ours = env(&[("a.env", &text)], "json", &[]).json();
+    assert_eq!(
+        by_shell,
+        String::from_iter(
+            (0..500).map(|number| format!("{}\0", ours["env"][format!("V{number}")].as_str().unwrap()))
+        )
+    );
+
+    let scraps = [
+        "A", "=", "A=", "$", "${", "}", ":-", ":?", "'", "\"", "\\", "\n", " ", "#", "~", "[", "{", "é",
+        "\0", "export ", "source ",
+    ];
+    for _ in 0..300 {
+        let text = format!(
+            "A={}",
+            String::from_iter((0..random.usize(..12)).map(|_| random.choice(scraps).unwrap()))
+        );
+        let ran = env(&[("a.env", &text)], "json", &[]);
+        assert!(
+            ran.code == 0 || (ran.code == 2 && ran.stderr.contains("a.env line ")),
+            "{text:?}: {}",
+            ran.stderr
+        );
+    }
+}
+
+#[test]
+fn the_flight_folder_is_mounted_so_that_rings_outlive_the_container() {
+    let launch = env(&[("a.env", "PREFILL_TRACE=1\nPREFILL_TRACE_FLIGHT_DIR=rings")], "json", &[]).json();
+    let rings = &launch["env"]["PREFILL_TRACE_FLIGHT_DIR"];
+    assert_eq!(launch["mounts"][1], json!({"source": rings, "target": rings, "read_only": false}));
+}
+
+#[test]
 fn switched_off_each_shipped_config_is_exactly_its_base() {
     let configs = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("configs").join("launch");
     for name in ["vllm", "sglang", "demo"] {

@@ -3,7 +3,7 @@
 //! Wall clocks may be milliseconds apart, but ranks leave a collective at nearly the same moment. So a
 //! host is moved by the median difference between its ends and those of a host that is already placed.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 
 use crate::model::{Recording, Trace};
 use crate::statistics::median;
@@ -43,8 +43,8 @@ pub(super) fn offsets_ns(trace: &Trace) -> Vec<i128> {
             .map_or(0, |open| i128::from(open.unix_ns) - i128::from(open.host_start_ns));
         let mut next = vec![(host(recording), by_wall_clock)];
         while let Some((host, offset)) = next.pop() {
-            if !placed.contains_key(&host) {
-                placed.insert(host, offset);
+            if let Entry::Vacant(place) = placed.entry(host) {
+                place.insert(offset);
                 next.extend(
                     links
                         .get(&host)

@@ -51,7 +51,7 @@ impl<'a> Gatherer<'a> {
         let is_selected = place
             .map_or(self.filter.keeps_spans_outside_chunks(), |place| recording.chunks[place].is_selected);
         match &row.body {
-            Body::Span(span, sizes) => return self.add_span(place, is_selected, span, sizes, scratch),
+            Body::Span(span, sizes) => self.add_span(place, is_selected, span, sizes, scratch),
             Body::Note(phase, plan) => {
                 recording.fired.insert(*phase);
                 plan.as_ref().filter(|_| is_selected).inspect(|plan| recording.plans.add(plan));
