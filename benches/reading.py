@@ -6,7 +6,7 @@ from pathlib import Path
 
 from measuring import alternate, arm, median, output, scratch, show, show_ratio
 
-# The columns are named and only the query is timed, which is DuckDB at its best.
+# Only two columns are read, and their types are given, which is DuckDB at its best.
 DUCKDB = """
 import duckdb, json, sys, time
 began = time.perf_counter()
@@ -16,7 +16,7 @@ duckdb.sql(f'''
         columns = {{phase: 'VARCHAR', wall_ms: 'DOUBLE'}})
     WHERE wall_ms IS NOT NULL GROUP BY phase
 ''').fetchall()
-print(json.dumps({"seconds": time.perf_counter() - began}))
+print(json.dumps({"query_seconds": time.perf_counter() - began}))
 """
 
 
@@ -29,7 +29,10 @@ def report(rounds: int) -> None:
         output("sync")
         ours = {"ours": arm("prefill-trace", "report", one), "ten": arm("prefill-trace", "report", ten)}
         results = alternate(rounds, duckdb=arm(sys.executable, "-c", DUCKDB, one), **ours)
+    for each in results:
+        each["its query"] = {"seconds": each["duckdb"]["query_seconds"]}
     show_ratio("report on a million spans", results, "seconds", "duckdb")
+    show_ratio("  without DuckDB's start-up", results, "seconds", "its query")
     show_ratio("  memory", results, "mib", "duckdb")
     show_ratio("report on ten million", results, "seconds", "ours", ours="ten")
     show("  memory", f"{median(results, 'ten', 'mib'):.0f} MiB")

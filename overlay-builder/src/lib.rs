@@ -4,6 +4,19 @@
 //! Both languages go through one pipeline. A parser makes an outline of each file, the recipe is
 //! matched against the outlines, and text is inserted at the places found. Nothing is ever removed
 //! or reprinted. The languages differ only in the outline and in the text.
+//!
+//! ```
+//! use overlay_builder::{Recipe, Sources, Tree};
+//!
+//! let folder = tempfile::tempdir()?;
+//! let recipe = folder.path().join("recipe.toml");
+//! std::fs::write(folder.path().join("engine.py"), "def step():\n    pass\n")?;
+//! std::fs::write(&recipe, "name = 'a'\npackage = 'engine'\n[[probe]]\nfile = 'engine.py'\nfunction = 'step'")?;
+//!
+//! let (recipe, sources) = (Recipe::load(&recipe.to_string_lossy())?, Sources::new(&[folder.path().into()])?);
+//! assert!(Tree::plan(&recipe, &sources, true)?.diff().contains(r#"span("step")"#));
+//! # Ok::<(), anyhow::Error>(())
+//! ```
 
 #![warn(missing_docs)]
 

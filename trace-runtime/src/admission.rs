@@ -1,6 +1,7 @@
 //! What happens when a lane is full: strict mode waits for the writer or refuses, and serve mode
 //! drops and counts.
 
+use std::cell::Cell;
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -76,12 +77,17 @@ impl Lane {
     #[cold]
     fn wait_for_room(&self, room: &Budget) -> Option<u64> {
         while self.may_wait() {
-            let returned = room.returned();
+            let (returned, saw_room) = (room.returned(), Cell::new(false));
             self.cuda.collect_complete();
-            self.await_writer(|| !room.is_nearly_full());
+            self.await_writer(|| {
+                saw_room.set(!room.is_nearly_full());
+                saw_room.get()
+            });
             if let Some(ticket) = room.take() {
                 return Some(ticket.number);
-            } else if room.returned() == returned {
+            }
+            // Another thread may have taken the room, which says nothing about what is unfinished.
+            if !saw_room.get() && room.returned() == returned {
                 break;
             }
         }
@@ -110,7 +116,7 @@ impl Lane {
         }
         self.writer.wake();
         while self.may_wait() {
-            self.await_writer(|| !self.queue.is_half_full());
+            self.await_writer(|| self.queue.is_empty());
             if self.queue.push(message, room) {
                 return Ok(());
             }

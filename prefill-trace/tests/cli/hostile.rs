@@ -32,9 +32,10 @@ fn input_past_a_limit_is_refused_under_a_memory_cap() {
     ] {
         let mut command = Command::new(env!("CARGO_BIN_EXE_prefill-trace"));
         let cap = || {
-            Ok(_ = unsafe {
+            unsafe {
                 libc::setrlimit(libc::RLIMIT_DATA, &libc::rlimit { rlim_cur: 256 << 20, rlim_max: 256 << 20 })
-            })
+            };
+            Ok(())
         };
         let output =
             unsafe { command.pre_exec(cap) }.args(["report", file]).current_dir(&folder).output().unwrap();
@@ -111,10 +112,11 @@ fn no_damage_to_a_trace_makes_a_command_panic() {
             let value = random.choice(odd.as_array().unwrap()).unwrap();
             for row in rows.iter_mut().filter(|_| random.f64() < if often { 0.7 } else { 0.05 }) {
                 row[&key] = value.clone();
-                row.pointer_mut(
-                    ["/members/0/new_tokens", "/members/0/prefix_tokens", "/none"][seed as usize % 3],
-                )
-                .map(|count| *count = value.clone());
+                let member_key =
+                    ["/members/0/new_tokens", "/members/0/prefix_tokens", "/none"][seed as usize % 3];
+                if let Some(count) = row.pointer_mut(member_key) {
+                    *count = value.clone();
+                }
             }
         }
         let folder = folder(&[text(&rows)]);

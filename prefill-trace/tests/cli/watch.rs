@@ -154,7 +154,7 @@ fn idle_busy_and_closed_ranks_are_not_stalled() {
         prefill(None, || {});
         // One long chunk in which spans keep ending.
         let _chunk = (rank == 1).then(|| chunk([Member::prefill("B", 0, 8)]));
-        while rank < 2 {
+        for _ in (0..60_000).filter(|_| rank < 2) {
             drop(span!("busy"));
             std::thread::sleep(Duration::from_millis(5));
         }

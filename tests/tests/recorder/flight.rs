@@ -133,8 +133,13 @@ fn an_unusable_flight_folder_is_named_and_memory_is_used() {
 fn a_ring_is_held_for_just_as_long_as_its_process_lives() {
     let mut job = Running::start(1, Process::traced, |_| {
         let _chunk = chunk(request());
+        // As an engine's own look at its trace folder would, this drops the lock.
+        eventually(|| Trace::read(&trace_dir()).count("chunk.begin") == 1);
+        drop(std::fs::File::open(own_ring()));
+        drop(span!("looked"));
         hang()
     });
+    eventually(|| Trace::read(job.folder.path()).count("looked") == 1);
     let is_alive =
         |job: &Running| job.rings().first().and_then(|ring| Some(FlightSnapshot::read(ring).ok()?.is_alive));
     eventually(|| is_alive(&job) == Some(true));

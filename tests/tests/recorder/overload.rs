@@ -163,3 +163,14 @@ fn a_deleted_or_emptied_file_is_followed_by_a_new_segment() {
         trace.text
     );
 }
+
+#[test]
+fn strict_mode_gives_up_on_a_hung_disk_whatever_the_size_of_its_rows() {
+    let finished = Process::traced().run(|| {
+        let (_chunk, text) = (chunk(request()), "x".repeat(950_000));
+        flushed();
+        std::mem::forget(hang_the_disk());
+        (0..10).for_each(|_| drop(span!("s", text)));
+    });
+    finished.assert_warned_once("stuck for two seconds");
+}

@@ -90,3 +90,25 @@ fn plan_notes_get_their_flags() {
     assert_eq!(trace.column("indexer.plan", "workspace_group_split"), json!([false, false, true, false]));
     assert_eq!(trace.column("indexer.plan", "query_subchunked"), json!([false, false, false, true]));
 }
+
+#[test]
+fn host_times_are_those_of_the_monotonic_clock() {
+    use trace_runtime::__private::monotonic_ns;
+    let mut brackets = Vec::new();
+    let trace = record(|| {
+        let _chunk = chunk(request());
+        // For long enough that the cycle counter comes to be trusted, where it is used at all.
+        for number in 0..5000 {
+            let before = monotonic_ns();
+            drop(span!("s"));
+            brackets.push(before - 2000..=monotonic_ns() + 2000);
+            std::thread::sleep(std::time::Duration::from_micros(if number % 10 == 0 { 300 } else { 0 }));
+        }
+    });
+    assert_eq!(trace.count("s"), 5000);
+    for (row, bracket) in trace.all("s").into_iter().zip(brackets) {
+        let start_ns = row["host_start_ns"].as_u64().unwrap();
+        let end_ns = start_ns + (row["wall_ms"].as_f64().unwrap() * 1e6) as u64;
+        assert!(bracket.contains(&start_ns) && bracket.contains(&end_ns), "{row} {bracket:?}");
+    }
+}

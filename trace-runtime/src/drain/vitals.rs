@@ -47,6 +47,7 @@ impl<'a> Vitals<'a> {
     pub(super) fn beat(&mut self, now: u64) {
         let lane = self.lane;
         self.next_ns = now + INTERVAL_NS;
+        lane.flight.get().inspect(|flight| flight.hold());
         lane.set_gauge(Gauge::UnixOffsetNs, os::unix_offset_ns());
         lane.set_gauge(Gauge::HeartbeatNs, now);
         lane.set_gauge(Gauge::QueueDepth, lane.span_room.in_use());

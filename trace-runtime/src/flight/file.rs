@@ -71,7 +71,14 @@ fn create_at(path: &Path, open_row: impl Fn(&Path) -> Vec<u8>) -> io::Result<Fli
         MmapRaw::map_raw(&file)
     };
     let words = Words(fill().inspect_err(|_| _ = fs::remove_file(path))?);
-    Ok(Flight { words, path: path.into(), _file: file, owned: AtomicU64::new(0) })
+    Ok(Flight { words, path: path.into(), file, owned: AtomicU64::new(0) })
+}
+
+impl Flight {
+    /// A process loses its lock if any of its code opens and closes the file, so this is done again and again.
+    pub(crate) fn hold(&self) {
+        let _ = lock_query(&self.file, libc::F_SETLK);
+    }
 }
 
 /// Whether the process that made the file lives. A record lock ends with its process, is not

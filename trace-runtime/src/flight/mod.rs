@@ -25,7 +25,7 @@ pub(crate) struct Flight {
     words: Words,
     pub(crate) path: PathBuf,
     /// Its lock tells readers that this process lives.
-    _file: std::fs::File,
+    file: std::fs::File,
     /// A bit for each section that has an owner. It is not in the file, so a fork cannot touch it.
     owned: AtomicU64,
 }
