@@ -90,6 +90,11 @@ fn layer(record: &FlightRecord) -> Option<Layer> {
         .map(|layer| layer.parse().map_or_else(|_| Layer::Name(layer.clone()), Layer::Number))
 }
 
+/// What makes progress together: a chunk on all its threads, or else one thread.
+fn work(record: &FlightRecord) -> Result<u64, usize> {
+    record.step.ok_or(record.section)
+}
+
 impl LastSeen {
     pub(crate) fn new(rank: u32, ring: &FlightSnapshot) -> Self {
         let now_ns = if ring.is_alive { now_ns(ring) } else { ring.gauge(Gauge::HeartbeatNs) };
@@ -97,7 +102,7 @@ impl LastSeen {
         let (mut open, mut active_ns, mut streams) =
             (HashMap::default(), HashMap::<_, u64>::default(), Vec::new());
         for record in &ring.records {
-            let latest = active_ns.entry(record.step).or_default();
+            let latest = active_ns.entry(work(record)).or_default();
             *latest = record.end_ns.unwrap_or(record.start_ns).max(*latest);
             match record.place {
                 _ if record.end_ns.is_some() => {}
@@ -120,7 +125,7 @@ impl LastSeen {
         let parents: HashSet<_> = open.values().filter_map(|record| Some(parent(record)?.slot)).collect();
         let mut innermost: Vec<_> =
             open.values().copied().filter(|record| !parents.contains(&record.slot)).collect();
-        innermost.sort_by_key(|record| (active_ns[&record.step], record.start_ns, record.slot));
+        innermost.sort_by_key(|record| (active_ns[&work(record)], record.start_ns, record.slot));
         let position = |record: &FlightRecord| {
             let mut seen = HashSet::default();
             let path: Vec<_> = std::iter::successors(Some(record), |child| parent(child))
@@ -136,7 +141,7 @@ impl LastSeen {
                 step: record.step,
                 prefix_tokens: shape.map(|shape| shape.0),
                 new_tokens: shape.map(|shape| shape.1),
-                quiet_seconds: seconds_since(active_ns[&record.step]),
+                quiet_seconds: seconds_since(active_ns[&work(record)]),
             }
         };
         streams.sort_by(|a, b| b.quiet_seconds.total_cmp(&a.quiet_seconds));

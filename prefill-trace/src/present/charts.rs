@@ -79,7 +79,7 @@ pub(super) fn bars(bars: &[Bar], unit: &str) -> Result<String> {
             .max_light_lines(0)
             .bold_line_style(GRID)
             .label_style(FONT)
-            .set_tick_mark_size(LabelAreaPosition::Left, 2);
+            .set_tick_mark_size(LabelAreaPosition::Left, 5);
         mesh.y_labels(bars.len() + 1)
             .y_label_formatter(&name)
             .x_label_formatter(&tick)

@@ -107,7 +107,7 @@ fn phase_tables(document: &mut Document, phases: &[PhaseSummary], scope: &str, m
         let uncovered =
             phases.clone().find(|phase| phase.phase == "chunk.total" && phase.total_ms > 0.0).map(|total| {
                 let share = percent(Some(100.0 * total.self_ms / total.total_ms));
-                ["(no probe)", "", &ms(total.self_ms), &share].map(String::from).into()
+                ["(no probe)", "", &ms(total.self_ms), &share, "", "", "", ""].map(String::from).into()
             });
         let header = ["phase", "count", "total ms", "% of chunk", "self ms", "median ms", "p95 ms", "failed"];
         document.table(title(clock, scope), Table::new(header, phases.take(most).map(row).chain(uncovered)));

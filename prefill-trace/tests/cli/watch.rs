@@ -197,3 +197,19 @@ fn when_all_have_arrived_none_is_blamed_and_a_lost_ring_is_not_guessed_at() {
         assert_eq!(states(&status), json!(["stalled", "stalled"]));
     }
 }
+
+#[test]
+fn a_busy_thread_does_not_hide_a_hung_one_outside_any_chunk() {
+    let job = Running::start(
+        1,
+        || Process::traced().env("PREFILL_TRACE_SCOPE", "all"),
+        |_| {
+            std::thread::spawn(hang_in_moe);
+            for _ in 0..60_000 {
+                drop(span!("busy"));
+                std::thread::sleep(Duration::from_millis(5));
+            }
+        },
+    );
+    assert_eq!(watch_until(&job, json!(["stalled"]))["ranks"][0]["open"], json!(["moe"]));
+}

@@ -52,7 +52,7 @@ fn four_processes_of_three_threads_never_show_a_reader_a_mixed_record() {
                 }
                 assert!(record.end_ns.is_none_or(|end_ns| end_ns >= record.start_ns));
                 distinct.insert(record.start_ns);
-                sections.insert((ring.clone(), record.slot / 128));
+                sections.insert((ring.clone(), record.section));
             }
         }
         distinct.len() > 50_000 && sections.len() == 12 && rejected > 0

@@ -31,6 +31,8 @@ pub struct FlightSnapshot {
 pub struct FlightRecord {
     /// Where it lies in the ring.
     pub slot: usize,
+    /// The section that holds it, which is one thread's.
+    pub section: usize,
     /// Where its parent lay when it started.
     pub parent_slot: Option<usize>,
     /// Its phase. A name that was cut ends in `...`.
@@ -106,6 +108,7 @@ fn decode(slot: usize, end: u64, payload: [u64; PAYLOAD_WORDS]) -> FlightRecord 
         label.split_once('\0').map_or((&*label, None), |(phase, name)| (phase, Some(name)));
     FlightRecord {
         slot,
+        section: slot / SLOTS_PER_SECTION,
         parent_slot: (flags as u32 as usize).checked_sub(1),
         phase: phase.into(),
         layer: (flags & HAS_LAYER_NUMBER != 0)
