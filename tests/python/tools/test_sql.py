@@ -13,7 +13,7 @@ CLICKHOUSE = "import chdb, sys; print(chdb.query(sys.argv[1], 'JSONEachRow'), en
 
 
 @pytest.mark.parametrize(
-    "program, query", zip([DUCKDB, CLICKHOUSE], QUERIES, strict=True), ids=["duck", "click"]
+    "program, query", list(zip([DUCKDB, CLICKHOUSE], QUERIES, strict=True)), ids=["duck", "click"]
 )
 def test_the_documented_query_gives_the_reports_table(work, program, query):
     folder = record(work, PREFILL_TRACE_MODE="serve", PREFILL_TRACE_MAX_BYTES="160K")

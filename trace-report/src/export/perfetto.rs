@@ -26,9 +26,10 @@ pub(super) fn write(trace: &Trace, out: &mut impl Write) -> io::Result<()> {
     let origin = tracks.values().flatten().map(|slice| slice.start_ns).min().unwrap_or(0);
     let micros = |ns: i128| format!("{}.{:03}", ns / 1000, ns % 1000);
     let about = json!({"run": trace.recordings[0].run, "problems": trace.problems().join("; ")});
-    write!(out, r#"{{"displayTimeUnit":"ms","otherData":{about},"traceEvents":["#)?;
+    write!(out, r#"{{"displayTimeUnit":"ms","otherData":{},"traceEvents":["#, readable(&about.to_string()))?;
     let (mut tid, mut separator) = (trace.recordings.len(), "\n");
-    let mut emit = |event: String| write!(out, "{}{event}", std::mem::replace(&mut separator, ",\n"));
+    let mut emit =
+        |event: String| write!(out, "{}{}", std::mem::replace(&mut separator, ",\n"), readable(&event));
     let label = |kind: &str, pid: usize, tid: usize, name: String| {
         json!({"ph": "M", "name": kind, "pid": pid, "tid": tid, "args": {"name": name}}).to_string()
     };
@@ -63,6 +64,11 @@ pub(super) fn write(trace: &Trace, out: &mut impl Write) -> io::Result<()> {
         tid += lanes;
     }
     writeln!(out, "\n]}}")
+}
+
+/// Perfetto's parser does not find the end of a string whose last character is an escaped backslash.
+fn readable(json: &str) -> String {
+    json.replace(r"\\", r"\u005c")
 }
 
 fn gather(trace: &Trace) -> io::Result<BTreeMap<(usize, Track), Vec<Slice>>> {
