@@ -3,8 +3,10 @@
 import itertools
 import json
 import os
+import random
 import statistics
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -41,17 +43,20 @@ def predict(rounds: int) -> None:
 
 
 def same(rounds: int) -> None:
-    """Compares every two of many runs of the demo engine."""
+    """Compares many runs of the demo engine: every two, and five against five drawn at random."""
     with scratch() as folder:
-        runs = [folder / str(number) for number in range(2 * rounds)]
+        runs = [folder / str(number) for number in range(max(2 * rounds, 10))]
         for run in runs:
             output("prefill-trace", "demo", "--tokens=3072", "--out", run)
-        for threshold in 1, 10, 25:
-            diffs = [
-                answer("diff", *pair, f"--threshold={threshold}") for pair in itertools.combinations(runs, 2)
-            ]
+        draw = random.Random(0)
+        choices: dict[int, Iterable[Iterable[Path]]] = {
+            1: itertools.combinations(runs, 2),
+            5: (draw.sample(runs, 10) for _ in range(200)),
+        }
+        for pairs, comparisons in choices.items():
+            diffs = [answer("diff", *chosen) for chosen in comparisons]
             differ = sum(any(each["verdict"] != "same" for each in diff["phases"]) for diff in diffs)
-            show(f"Like runs that differ, --threshold {threshold}", f"{differ} of {len(diffs)} pairs")
+            show(f"Like runs that differ, from {pairs} pair(s)", f"{differ} of {len(diffs)}")
 
 
 def ab(rounds: int) -> None:

@@ -79,7 +79,7 @@ def show_ratio(what: str, rounds: Rounds, figure: str, peer: str, ours: str = "o
     """The median of the rounds' own ratios, since the machine's speed changes between rounds."""
     ratios = [each[ours][figure] / each[peer][figure] for each in rounds]
     values = (
-        f"{median(rounds, ours, figure):,.4g} against {peer}'s {median(rounds, peer, figure):,.4g} {figure}"
+        f"{median(rounds, ours, figure):,.2f} against {median(rounds, peer, figure):,.2f} {figure} ({peer})"
     )
     show(what, f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f}); {values}")
 

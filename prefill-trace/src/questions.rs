@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use overlay_builder::__private::{Answer, plain, say};
 use serde::Serialize;
-use trace_report::{ReadError, Report, Trace, Verdict};
+use trace_report::{Diff, ReadError, Report, Trace, Verdict};
 
 use crate::input::{Filters, Input, amount};
 use crate::{export, present};
@@ -88,6 +88,9 @@ pub(crate) struct DiffOptions {
     base: PathBuf,
     /// The trace from after it
     new: PathBuf,
+    /// Further pairs of runs. With five or more, a machine that was slow for a whole run is not taken for a change
+    #[arg(value_name = "BASE NEW")]
+    more: Vec<PathBuf>,
     /// Exit with 1 if a phase is slower, and by more than this
     #[arg(long, value_name = "PERCENT", value_parser = amount('%'))]
     fail_over: Option<f64>,
@@ -111,6 +114,8 @@ pub(crate) struct DiffOptions {
 }
 
 pub(crate) fn diff(options: &DiffOptions) -> Result<Answer> {
+    let (more, unpaired) = options.more.as_chunks();
+    ensure!(unpaired.is_empty(), "the traces must come in pairs: BASE NEW BASE NEW ..");
     let read = |path: &PathBuf, run: &Option<String>, flag: &str| {
         let trace = Trace::read(std::slice::from_ref(path), run.as_deref(), options.filters.filter());
         let explain = |error| match error {
@@ -123,7 +128,14 @@ pub(crate) fn diff(options: &DiffOptions) -> Result<Answer> {
         read(&options.base, &options.base_run, "--base-run")?,
         read(&options.new, &options.new_run, "--new-run")?,
     );
-    let diff = base.diff(&new, options.threshold);
+    let mut repeats = vec![base.diff(&new, options.threshold)];
+    for [base, new] in more {
+        repeats.push(
+            read(base, &options.base_run, "--base-run")?
+                .diff(&read(new, &options.new_run, "--new-run")?, options.threshold),
+        );
+    }
+    let diff = Diff::over_repeats(repeats).context("there is no pair of runs")?;
     if let Some(file) = &options.html {
         let page = present::diff_page(&diff, &base, &new)?;
         export::write_to(file, &[&base, &new], |out| out.write_all(page.as_bytes()))?;

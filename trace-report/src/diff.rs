@@ -10,7 +10,7 @@ use crate::pairing::pair;
 use crate::statistics::{median, percent, t_quantile};
 
 /// The chance of any false verdict in a comparison. It is shared out among the phases.
-const FALSE_ALARMS: f64 = 0.01;
+pub(crate) const FALSE_ALARMS: f64 = 0.01;
 const LEAST_PAIRS: usize = 3;
 /// Spikes are looked for among this many pairs of neighbouring shapes.
 const NEIGHBOURS: usize = 20;
@@ -22,6 +22,8 @@ const MOST_SAMPLES: usize = 2000;
 pub struct Diff {
     /// Both runs' [`Trace::problems`].
     pub problems: Vec<String>,
+    /// How many pairs of runs were compared.
+    pub run_pairs: usize,
     /// How many pairs of chunks were compared.
     pub matched_chunks: usize,
     /// How many whole chunks the base has.
@@ -78,6 +80,16 @@ pub enum Verdict {
     Same,
 }
 
+impl Verdict {
+    pub(crate) fn of(interval: Option<(f64, f64)>, threshold: f64) -> Self {
+        match interval {
+            Some((low, _)) if low > threshold => Self::Slower,
+            Some((_, high)) if high < -threshold => Self::Faster,
+            _ => Self::Same,
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Pair {
     /// Where its chunks stand in the base and in the new run.
@@ -123,6 +135,7 @@ impl Trace {
                 .iter()
                 .flat_map(|(side, all)| all.iter().map(move |problem| format!("{side}: {problem}")))
                 .collect(),
+            run_pairs: 1,
             matched_chunks: matches.len(),
             base_chunks: runs[0].batches.len(),
             new_chunks: runs[1].batches.len(),
@@ -233,18 +246,14 @@ impl PhaseChange {
             delta_percent,
             low_percent: interval.map(|(low, _)| low),
             high_percent: interval.map(|(_, high)| high),
-            verdict: match interval {
-                Some((low, _)) if low > threshold => Verdict::Slower,
-                Some((_, high)) if high < -threshold => Verdict::Faster,
-                _ => Verdict::Same,
-            },
+            verdict: Verdict::of(interval, threshold),
             share_of_change_percent: None,
             self_delta_ms: mean(own, |pair| pair.new - pair.base),
         }
     }
 }
 
-fn share_out(phases: &mut [PhaseChange]) {
+pub(crate) fn share_out(phases: &mut [PhaseChange]) {
     let totals = phases.iter().filter(|change| change.phase == "chunk.total");
     let totals: BTreeMap<_, _> = totals.map(|total| (total.clock, total.new_ms - total.base_ms)).collect();
     for change in phases {

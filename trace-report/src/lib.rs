@@ -31,6 +31,7 @@ mod problems;
 mod rates;
 mod read;
 mod regression;
+mod repeats;
 mod report;
 mod request;
 mod slow;

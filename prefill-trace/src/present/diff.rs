@@ -17,10 +17,11 @@ pub(super) fn opening(diff: &Diff) -> Document {
     let left_out = (diff.left_out_chunks > 0)
         .then(|| format!(" Left out {} as damaged or failed.", diff.left_out_chunks));
     let compared = format!(
-        "Compared {} of like shape, from {} chunks in the base and {} in the new run.{}",
+        "Compared {} of like shape, from {} chunks in the base and {} in the new run{}.{}",
         counted(diff.matched_chunks, "pair"),
         diff.base_chunks,
         diff.new_chunks,
+        if diff.run_pairs > 1 { format!(", over {} pairs of runs", diff.run_pairs) } else { String::new() },
         left_out.unwrap_or_default()
     );
     document.list(&compared, findings(diff));
@@ -78,7 +79,10 @@ fn findings(diff: &Diff) -> Vec<String> {
     let culprits: Vec<_> =
         [(Verdict::Slower, 1.0), (Verdict::Faster, -1.0)].into_iter().filter_map(culprit).collect();
     let quiet = culprits.is_empty().then(|| "No probe's change can be told from noise.".into());
-    total.into_iter().chain(culprits).chain(quiet).collect()
+    let caution = (diff.run_pairs == 1 && !culprits.is_empty()).then(|| {
+        "That is one pair of runs. Unless the machine's speed is steady, give five pairs or more.".into()
+    });
+    total.into_iter().chain(culprits).chain(quiet).chain(caution).collect()
 }
 
 pub(super) fn tables(document: &mut Document, diff: &Diff) {

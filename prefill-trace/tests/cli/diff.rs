@@ -69,3 +69,32 @@ fn a_gate_that_can_compare_nothing_does_not_pass() {
         assert_eq!(run(folder.path(), "diff base new --fail-over 5").code, 2);
     }
 }
+
+#[test]
+fn repeated_runs_tell_a_slower_machine_from_a_slower_phase() {
+    type Slowdown = fn(&str, usize, u64, u64, u64) -> f64;
+    let machines: [Slowdown; 5] = [
+        |_, _, _, _, _| 1.1,
+        |_, _, _, _, _| 0.92,
+        |_, _, _, _, _| 1.05,
+        |_, _, _, _, _| 0.97,
+        |_, _, _, _, _| 1.0,
+    ];
+    let (folder, mut arguments) = (planted(&[]), String::new());
+    for (slowdown, seed) in machines.into_iter().zip(0..) {
+        let base = Planted { seed, chunks: 60, slowdown, ..Planted::default() };
+        let new = Planted {
+            seed: seed + 10,
+            slowdown: |phase, _, _, _, _| if phase == "mlp" { 2.0 } else { 1.0 },
+            ..base
+        };
+        base.write(&folder.path().join(format!("b{seed}")));
+        new.write(&folder.path().join(format!("n{seed}")));
+        arguments += &format!(" b{seed} n{seed}");
+    }
+    assert_eq!(verdict(&run(folder.path(), "diff --json b0 n0").json(), "indexer"), "faster");
+    let diff = run(folder.path(), &format!("diff --json{arguments}")).json();
+    assert_eq!(["indexer", "mlp"].map(|phase| verdict(&diff, phase)), ["same", "slower"]);
+    assert_near(&of_phase(&diff["phases"], "mlp")["delta_percent"], 100.0, 0.05);
+    assert!(run(folder.path(), "diff b0 n0 b1").stderr.contains("in pairs"));
+}
