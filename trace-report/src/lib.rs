@@ -44,7 +44,7 @@ pub use diff::{Diff, PhaseChange, Verdict};
 pub use export::Format;
 pub use filter::Filter;
 pub use fit::{Fit, PhaseFit, PhasePrediction, Prediction};
-pub use model::{Clock, Layer, Trace, is_collective};
+pub use model::{Clock, Layer, Trace};
 pub use phases::{HeatCell, LayerPhases, PhaseSummary, RankPhases};
 pub use plans::Plans;
 pub use prefix::{PhaseCost, PrefixRange};
@@ -53,6 +53,12 @@ pub use read::ReadError;
 pub use report::{Report, Skipped};
 pub use request::{RequestChunk, RequestPath};
 pub use slow::{Growth, SlowChunk};
-pub use statistics::{percentile, t_quantile};
 pub use watch::{RankState, RankStatus, RecentPhase, Status, StuckOn};
 pub use whereabouts::{GpuPosition, LastSeen, Position};
+
+/// What the `prefill-trace` command needs besides. It may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::model::is_collective;
+    pub use crate::statistics::{percentile, t_quantile};
+}

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::Serialize;
 use serde_json::{Value, json};
 use statrs::statistics::Statistics;
-use trace_report::{percentile, t_quantile};
+use trace_report::__private::{percentile, t_quantile};
 
 use super::{Arm, Options, Run};
 use crate::present::Table;

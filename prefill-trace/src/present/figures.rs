@@ -1,7 +1,7 @@
 //! How numbers and names are written.
 
+pub(super) use trace_report::__private::is_collective;
 use trace_report::Clock;
-pub(super) use trace_report::is_collective;
 
 pub(super) const CLOCKS: [Clock; 2] = [Clock::Cuda, Clock::Host];
 

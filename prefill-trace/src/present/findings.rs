@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use trace_report::{Clock, PhaseSummary, Report, percentile};
+use trace_report::__private::percentile;
+use trace_report::{Clock, PhaseSummary, Report};
 
 use super::figures::{counted, is_collective, ms, owner, time_on};
 

@@ -101,13 +101,14 @@ fn alerts(status: &Status) -> Vec<String> {
         .map(|rank| format!("Rank {}{charge}: {}.", rank.rank, whereabouts(rank)))
         .collect();
     if let Some(first) = waiting.first() {
+        let verb = if waiting.len() > 1 { "wait" } else { "waits" };
         let verdict = if status.suspect_ranks.is_empty() {
             " No rank is known to be absent, so look at the interconnect."
         } else {
             ""
         };
         alerts.push(format!(
-            "{} waiting in a collective. Rank {}: {}.{verdict}",
+            "{} {verb} in a collective. On rank {}, {}.{verdict}",
             list(&waiting),
             first.rank,
             whereabouts(first)
