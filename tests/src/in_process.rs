@@ -25,3 +25,10 @@ pub fn record_with(change: impl FnOnce(&mut Settings), engine: impl FnOnce(&Reco
 pub fn record(engine: impl FnOnce()) -> Trace {
     record_with(|_| {}, |_| engine())
 }
+
+/// Records an empty chunk and waits for it. On a busy machine the files may otherwise come too late
+/// for the first spans.
+pub fn await_files() {
+    drop(trace_runtime::chunk(request()));
+    assert!(trace_runtime::flush(std::time::Duration::from_secs(60)));
+}

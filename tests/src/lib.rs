@@ -7,7 +7,7 @@ mod process;
 mod rows;
 
 pub use double::{DoubleFolder, gpu};
-pub use in_process::{record, record_with, request};
+pub use in_process::{await_files, record, record_with, request};
 pub use planted::Planted;
 pub use process::{Finished, Process, Running, eventually, hang, memory_kib, trace_dir};
 pub use rows::Trace;

@@ -17,9 +17,13 @@ impl Trace {
             dir.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path()).collect();
         files.retain(|file| file.extension().is_some_and(|extension| extension == "jsonl"));
         files.sort();
-        let text: String = files.iter().map(|file| std::fs::read_to_string(file).unwrap()).collect();
-        let lines = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
-        let rows = lines.map(|line| serde_json::from_str(line).expect(line)).collect();
+        // A live engine may be in the middle of a line, or may just have deleted a segment.
+        let texts: Vec<_> =
+            files.iter().map(|file| std::fs::read_to_string(file).unwrap_or_default()).collect();
+        let lines =
+            texts.iter().flat_map(|text| text.split_inclusive('\n')).filter(|line| line.ends_with('\n'));
+        let (rows, text) =
+            (lines.map(|line| serde_json::from_str(line).expect(line)).collect(), texts.concat());
         Self { files, text, rows }
     }
 

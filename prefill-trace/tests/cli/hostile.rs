@@ -134,6 +134,7 @@ fn no_damage_to_a_trace_makes_a_command_panic() {
 #[test]
 fn no_damage_to_a_flight_ring_makes_a_command_panic() {
     let mut job = Running::start(1, Process::traced, |_| {
+        testkit::await_files();
         let _open = (chunk([Member::prefill("A", 0, 8)]), span!("layer", layer = "named"), span!("inner"));
         (0..200).for_each(|layer| drop(span!("s", layer)));
         hang()

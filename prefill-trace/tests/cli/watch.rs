@@ -32,6 +32,8 @@ fn one_line(job: &Running, arguments: &str) -> String {
 fn prefill(stream: Option<Stream>, last: impl Fn()) {
     for step in 0..4 {
         let _chunk = chunk!([Member::prefill("A", step * 4096, 4096)], stream = stream);
+        // On a busy machine the ring may come too late for the first spans.
+        assert!(step > 0 || trace_runtime::flush(Duration::from_secs(60)));
         for layer in 0..3 {
             let _layer = span!("layer", layer);
             if (step, layer) == (3, 2) { last() } else { drop(span!("moe")) }
@@ -204,6 +206,7 @@ fn a_busy_thread_does_not_hide_a_hung_one_outside_any_chunk() {
         1,
         || Process::traced().env("PREFILL_TRACE_SCOPE", "all"),
         |_| {
+            testkit::await_files();
             std::thread::spawn(hang_in_moe);
             for _ in 0..60_000 {
                 drop(span!("busy"));

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use testkit::{Process, Running, Trace, eventually, hang, trace_dir};
+use testkit::{Process, Running, Trace, await_files, eventually, hang, trace_dir};
 use trace_runtime::__private::{FlightSnapshot, Gauge, Place};
 use trace_runtime::{Member, chunk, span};
 
@@ -62,6 +62,7 @@ fn four_processes_of_three_threads_never_show_a_reader_a_mixed_record() {
 #[test]
 fn an_open_span_outlasts_any_number_of_later_ones_and_a_clean_exit_removes_the_ring() {
     let finished = Process::traced().run(|| {
+        await_files();
         let (_chunk, _layer) = (chunk(request()), span!("layer", layer = -3));
         let _long = span!(&"é".repeat(100));
         let _named = span!("attention", layer = "blocks.2");
@@ -80,16 +81,18 @@ fn an_open_span_outlasts_any_number_of_later_ones_and_a_clean_exit_removes_the_r
 #[test]
 fn spans_that_find_no_slot_are_counted_and_still_written() {
     let finished = Process::traced().run(|| {
+        await_files();
         let _chunk = chunk(request());
         let _deep: Vec<_> = (0..200).map(|_| span!("deep")).collect();
         assert_eq!(FlightSnapshot::read(&own_ring()).unwrap().gauge(Gauge::Unwatched), 73);
     });
-    assert_eq!(finished.trace().accounts(), (201, 0));
+    assert_eq!(finished.trace().accounts(), (202, 0));
 }
 
 #[test]
 fn threads_that_have_exited_give_their_section_back() {
     Process::traced().run(|| {
+        await_files();
         (0..200).for_each(|_| std::thread::spawn(|| drop(chunk(request()))).join().unwrap());
         assert_eq!(FlightSnapshot::read(&own_ring()).unwrap().gauge(Gauge::Unwatched), 0);
     });
@@ -98,6 +101,7 @@ fn threads_that_have_exited_give_their_section_back() {
 #[test]
 fn a_forked_child_leaves_its_parents_ring_alone() {
     Process::traced().run(|| {
+        await_files();
         let open = (chunk(request()), span!("parent"));
         let child = unsafe { libc::fork() };
         if child == 0 {
@@ -114,7 +118,7 @@ fn a_forked_child_leaves_its_parents_ring_alone() {
         assert_eq!(unsafe { libc::waitpid(child, &mut 0, 0) }, child);
         let records = FlightSnapshot::read(Path::new(ring.as_str().unwrap())).unwrap().records;
         assert_eq!(
-            Vec::from_iter(records.iter().map(|record| (&*record.phase, record.end_ns))),
+            Vec::from_iter(records[1..].iter().map(|record| (&*record.phase, record.end_ns))),
             [("chunk.total", None), ("parent", None)]
         );
     });
@@ -123,6 +127,7 @@ fn a_forked_child_leaves_its_parents_ring_alone() {
 #[test]
 fn an_unusable_flight_folder_is_named_and_memory_is_used() {
     let finished = Process::traced().env("PREFILL_TRACE_FLIGHT_DIR", "/proc").run(|| {
+        await_files();
         let _chunk = chunk(request());
         assert!(own_ring().starts_with("/dev/shm") && open_spans().len() == 1);
     });

@@ -3,7 +3,7 @@
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
-use testkit::{Process, Trace, eventually, gpu, memory_kib, trace_dir};
+use testkit::{Process, Trace, await_files, eventually, gpu, memory_kib, trace_dir};
 use trace_runtime::{Member, Stream, chunk, flush, note, span};
 
 use crate::{record, request};
@@ -47,7 +47,7 @@ const FLOOD_SPANS: u64 = 8 * 1000 * 51;
 fn a_hung_disk_blocks_no_thread_takes_little_memory_and_loses_only_what_is_counted() {
     let finished = serving(Process::traced()).run(|| {
         let before = memory_kib("VmRSS");
-        drop(chunk(request()));
+        await_files();
         let file = flushed().files.remove(0);
         let mut pipe = hang_the_disk();
         flood(None, || {});
@@ -92,7 +92,7 @@ fn after_a_write_error_it_resumes_with_no_torn_line() {
         assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_FSIZE, &limit) }, 0);
     };
     let finished = serving(Process::traced()).run(|| {
-        drop(chunk(request()));
+        await_files();
         limit_files_to(5001);
         (0..10_000).for_each(|_| drop((chunk(request()), span!("during"))));
         assert!(!flush(Duration::from_millis(500)));
@@ -149,7 +149,7 @@ fn strict_mode_waits_for_large_rows_and_counts_one_that_can_never_fit() {
 #[test]
 fn a_deleted_or_emptied_file_is_followed_by_a_new_segment() {
     let finished = serving(Process::traced()).run(|| {
-        drop(chunk(request()));
+        await_files();
         std::fs::remove_dir_all(trace_dir()).unwrap();
         drop((chunk(request()), span!("second")));
         eventually(|| flushed().count("second") == 1);

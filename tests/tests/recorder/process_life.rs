@@ -67,7 +67,7 @@ fn a_file_of_an_earlier_process_with_the_same_id_is_kept() {
 #[test]
 fn a_write_error_stops_the_recording_and_not_the_engine() {
     let finished = Process::traced().env("PREFILL_TRACE_LIMIT", "8").run(|| {
-        drop(chunk(request()));
+        testkit::await_files();
         let limit = libc::rlimit { rlim_cur: 4096, rlim_max: 4096 };
         assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_FSIZE, &limit) }, 0);
         let _chunk = chunk(request());
