@@ -58,7 +58,7 @@ impl Samples<'_> {
 
 impl Trace {
     /// The ranks of each data-parallel replica. Those of one replica run the same chunks.
-    pub(crate) fn replicas(&self) -> BTreeMap<Option<u32>, BTreeSet<u32>> {
+    fn replicas(&self) -> BTreeMap<Option<u32>, BTreeSet<u32>> {
         let mut replicas = BTreeMap::<_, BTreeSet<_>>::new();
         for recording in &self.recordings {
             replicas.entry(recording.position_in("dp")).or_default().insert(recording.rank);
@@ -90,15 +90,22 @@ impl Trace {
         batches
     }
 
+    /// The ranks' chunks of a batch that the filter keeps.
+    pub(crate) fn kept_chunks<'a>(&self, batch: &Batch<'a>) -> impl Iterator<Item = &'a Chunk> {
+        let kept = batch
+            .parts
+            .iter()
+            .filter(|(recording, chunk)| chunk.is_selected && self.filter.keeps_rank(recording.rank));
+        kept.map(|&(_, chunk)| chunk)
+    }
+
     pub(crate) fn samples<'a>(&self, batches: &'a [Batch<'a>]) -> Samples<'a> {
-        let is_wanted =
-            |part: &&(&Recording, &Chunk)| part.1.is_selected && self.filter.keeps_rank(part.0.rank);
-        let selected = batches.iter().filter(|batch| batch.parts.iter().any(|part| is_wanted(&part)));
+        let selected = batches.iter().filter(|batch| self.kept_chunks(batch).next().is_some());
         let (batches, damaged): (Vec<_>, Vec<_>) = selected.partition(|batch| batch.is_sound());
         let mut phases = HashMap::<Key, Vec<Sample>>::default();
         for (batch, number) in batches.iter().zip(0..) {
-            let ranks = batch.parts.iter().filter(is_wanted).count() as f32;
-            for cost in batch.parts.iter().filter(is_wanted).flat_map(|(_, chunk)| &chunk.costs) {
+            let ranks = self.kept_chunks(batch).count() as f32;
+            for cost in self.kept_chunks(batch).flat_map(|chunk| &chunk.costs) {
                 let (samples, total_ms, self_ms) =
                     (phases.entry(cost.key).or_default(), cost.total_ms / ranks, cost.self_ms / ranks);
                 match samples.last_mut().filter(|last| last.batch == number) {

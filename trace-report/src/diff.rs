@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::batches::{Sample, Samples};
 use crate::model::{Clock, Trace};
 use crate::pairing::pair;
-use crate::statistics::{median, percent, t_quantile};
+use crate::statistics::{percent, robust_deviation, t_quantile};
 
 /// The chance of any false verdict in a comparison. It is shared out among the phases.
 pub(crate) const FALSE_ALARMS: f64 = 0.01;
@@ -188,7 +188,7 @@ fn tame_spikes(pairs: &mut [Pair]) {
         return;
     };
     let middle = all[all.len() / 2];
-    let reach = 3.0 * 1.4826 * median(all.iter().map(|ratio| (ratio - middle).abs()));
+    let reach = 3.0 * robust_deviation(all.iter().map(|ratio| ratio - middle));
     let (low, high) = (low.min(middle - reach), high.max(middle + reach));
     for pair in pairs {
         if log_ratio(pair) > high {

@@ -135,7 +135,7 @@ impl Trace {
                 .max()
                 .unwrap_or(0),
             phases: shown.map(|(key, own)| self.fit_phase(*key, own, &samples, chunk_tokens)).collect(),
-            prediction: predict.and_then(|tokens| self.predict(&samples, tokens)),
+            prediction: predict.and_then(|tokens| self.predict(&samples, tokens, chunk_tokens)),
         }
     }
 
@@ -163,9 +163,9 @@ impl Trace {
         }
     }
 
-    fn predict(&self, samples: &Samples<'_>, tokens: u64) -> Option<Prediction> {
+    fn predict(&self, samples: &Samples<'_>, tokens: u64, chunk_tokens: f64) -> Option<Prediction> {
         let (total_key, totals) = samples.chunk_total()?;
-        let terms = prompt_terms(tokens as f64, samples.median_chunk_tokens().max(1.0));
+        let terms = prompt_terms(tokens as f64, chunk_tokens.max(1.0));
         let model = samples
             .model(totals, usize::MAX, |sample| sample.total_ms)
             .filter(|model| model.separates_prefix)?;

@@ -60,5 +60,5 @@ pub use whereabouts::{GpuPosition, LastSeen, Position};
 #[doc(hidden)]
 pub mod __private {
     pub use crate::model::is_collective;
-    pub use crate::statistics::{percentile, t_quantile};
+    pub use crate::statistics::{median, percentile, t_quantile};
 }

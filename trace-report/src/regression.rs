@@ -7,7 +7,7 @@
 use glam::{DMat3, DVec3};
 
 use crate::model::Shape;
-use crate::statistics::{median, t_quantile};
+use crate::statistics::{median, robust_deviation, t_quantile};
 
 /// A term is kept if this much of it is not a blend of the terms before it.
 const DISTINCT: f64 = 0.02;
@@ -111,7 +111,7 @@ impl Model {
     }
 
     fn spread(&self, points: &[(DVec3, f64)]) -> f64 {
-        1.4826 * median(points.iter().map(|point| self.residual(point).abs()))
+        robust_deviation(points.iter().map(|point| self.residual(point)))
     }
 
     /// From 1 on the fit to 0 for an outlier.

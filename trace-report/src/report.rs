@@ -127,12 +127,7 @@ impl Trace {
             let most = decode_steps.entry(recording.position_in("dp")).or_default();
             *most = own.count().max(*most);
         }
-        let is_counted = |batch: &&Batch<'_>| {
-            batch
-                .parts
-                .iter()
-                .any(|(recording, chunk)| chunk.is_selected && self.filter.keeps_rank(recording.rank))
-        };
+        let is_counted = |batch: &&Batch<'_>| self.kept_chunks(batch).next().is_some();
         batches.iter().filter(is_counted).count() + decode_steps.values().sum::<usize>()
     }
 

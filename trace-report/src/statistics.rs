@@ -11,8 +11,14 @@ pub fn percentile(values: &mut [f64], fraction: f64) -> f64 {
     above.map_or(below, |above| below + (above - below) * place.fract())
 }
 
-pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+/// NaN if there are no values.
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     percentile(&mut Vec::from_iter(values), 0.5)
+}
+
+/// The standard deviation of normal noise, from distances to its centre. Outliers do not move it.
+pub(crate) fn robust_deviation(distances: impl Iterator<Item = f64>) -> f64 {
+    1.4826 * median(distances.map(f64::abs))
 }
 
 /// How many standard errors make a two-sided interval of this confidence. NaN with no degrees of freedom.

@@ -11,10 +11,10 @@ use tracers::{Fastrace, Ours, Tracer, Tracing};
 const BURST: usize = 2000;
 const BURSTS: usize = 200;
 
-fn thread_cpu_ns() -> f64 {
+fn clock_ns(clock: libc::clockid_t) -> f64 {
     let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `now` is a valid place to write to.
-    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut now) };
+    unsafe { libc::clock_gettime(clock, &mut now) };
     now.tv_sec as f64 * 1e9 + now.tv_nsec as f64
 }
 
@@ -26,9 +26,9 @@ fn quantile(mut values: Vec<f64>, fraction: f64) -> f64 {
 /// The median burst, with its chunk's opening and closing.
 fn bursts<T: Tracer>(threads: usize) -> Value {
     let burst = |number| {
-        let began = thread_cpu_ns();
+        let began = clock_ns(libc::CLOCK_THREAD_CPUTIME_ID);
         T::chunk(number, || (0..BURST).for_each(T::span));
-        let ns = (thread_cpu_ns() - began) / BURST as f64;
+        let ns = (clock_ns(libc::CLOCK_THREAD_CPUTIME_ID) - began) / BURST as f64;
         std::thread::sleep(Duration::from_millis(2));
         ns
     };
@@ -66,17 +66,11 @@ fn million<T: Tracer>() -> Value {
 }
 
 fn idle<T: Tracer>() -> Value {
-    let process_cpu_ns = || {
-        let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-        // SAFETY: as in `thread_cpu_ns`.
-        unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut now) };
-        now.tv_sec as f64 * 1e9 + now.tv_nsec as f64
-    };
     T::chunk(0, || T::span(0));
     T::flush();
-    let began = process_cpu_ns();
+    let began = clock_ns(libc::CLOCK_PROCESS_CPUTIME_ID);
     std::thread::sleep(Duration::from_secs(2));
-    json!({"percent": (process_cpu_ns() - began) / 2e7, "spans": 2})
+    json!({"percent": (clock_ns(libc::CLOCK_PROCESS_CPUTIME_ID) - began) / 2e7, "spans": 2})
 }
 
 /// A trace shaped like a server's, of 31 layers and 250 spans a chunk.

@@ -4,10 +4,11 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use trace_report::__private::median;
 use trace_runtime::__private::monotonic_ns;
 use trace_runtime::span;
 
-use super::finding::{Finding, median};
+use super::finding::Finding;
 use super::gpu::Gpu;
 use super::scratch::Scratch;
 

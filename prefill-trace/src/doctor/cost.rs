@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use trace_report::__private::median;
 use trace_runtime::span;
 
-use super::finding::{Finding, Status, median};
+use super::finding::{Finding, Status};
 use super::gpu::{Gpu, ns_between};
 use super::scratch::Scratch;
 

@@ -79,7 +79,3 @@ impl fmt::Display for Examination {
         })
     }
 }
-
-pub(super) fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    trace_report::__private::percentile(&mut Vec::from_iter(values), 0.5)
-}

@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use trace_report::__private::median;
 use trace_runtime::__private::switched_on;
 use trace_runtime::{Clock, Settings, span};
 
 use super::cost::{ROUNDS, ns_per_call};
-use super::finding::{Finding, Status, median};
+use super::finding::{Finding, Status};
 use super::scratch::Scratch;
 
 pub(super) fn settings() -> Result<Finding> {

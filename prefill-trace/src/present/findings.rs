@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use trace_report::__private::percentile;
+use trace_report::__private::median;
 use trace_report::{Clock, PhaseSummary, Report};
 
 use super::figures::{counted, is_collective, ms, owner, time_on};
@@ -168,9 +168,7 @@ impl<'a> Figures<'a> {
         by_phase.into_values().filter(|all| all.len() > 1).filter_map(|mut all| {
             all.sort_by(|a, b| a.1.self_ms.total_cmp(&b.1.self_ms));
             let (owner, phase) = all.pop()?;
-            let usual = |figure: fn(&PhaseSummary) -> f64| {
-                percentile(&mut Vec::from_iter(all.iter().map(|other| figure(other.1))), 0.5)
-            };
+            let usual = |figure: fn(&PhaseSummary) -> f64| median(all.iter().map(|other| figure(other.1)));
             Some(Excess {
                 owner,
                 phase,
