@@ -20,7 +20,10 @@ jobs:
       PREFILL_TRACE_TEST_CACHE: /var/cache/prefill-trace-tests
     steps:
       - uses: actions/checkout@v4
-      - run: apt-get update && apt-get install --yes python3-venv
+      - run: apt-get update && apt-get install --yes bzip2 python3-venv
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
       - uses: actions/cache@v4
         with:
           path: |

@@ -4,10 +4,12 @@ maturin builds one or the other. The commands are built first and handed to it a
 out of the module that an engine loads.
 """
 
+import json
+import os
+import platform
 import shutil
 import subprocess
 import tempfile
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -17,30 +19,29 @@ __all__ = ["build_sdist", "build_wheel", "get_requires_for_build_sdist", "get_re
 
 COMMANDS = ["prefill-trace", "overlay-builder"]
 # Zig links against glibc 2.17, whatever this machine has, so the wheel loads in old serving images.
-BUILD = ["maturin", "build", "--release", "--locked", "--strip", "--zig", "--compatibility=manylinux2014"]
+TARGET = f"{platform.machine()}-unknown-linux-gnu.2.17"
+MATURIN = ["maturin", "build", "--release", "--locked", "--strip", "--zig", "--compatibility=manylinux2014"]
 DATA = Path("prefill_trace._native.data")
 
 
 def build_wheel(wheel_directory: str, config_settings: Any = None, metadata_directory: Any = None) -> str:
     with tempfile.TemporaryDirectory() as scratch:
-        commands = {name: build(name, Path(scratch, name), "--bindings=bin") for name in COMMANDS}
         try:
-            for name, wheel in commands.items():
-                extract_command(wheel, DATA / "scripts" / name)
-            wheel = build(".", Path(scratch, "package"))
+            (DATA / "scripts").mkdir(parents=True, exist_ok=True)
+            for program in build_commands():
+                shutil.copy(program, DATA / "scripts")
+            subprocess.run([*MATURIN, f"--out={scratch}"], check=True)
         finally:
             shutil.rmtree(DATA, ignore_errors=True)
+        (wheel,) = Path(scratch).glob("*.whl")
         return Path(shutil.copy(wheel, wheel_directory)).name
 
 
-def build(folder: str, out: Path, *options: str) -> Path:
-    subprocess.run([*BUILD, *options, f"--out={out}"], cwd=folder, check=True)
-    return next(out.glob("*.whl"))
-
-
-def extract_command(wheel: Path, destination: Path) -> None:
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    with zipfile.ZipFile(wheel) as archive:
-        (entry,) = (entry for entry in archive.namelist() if entry.endswith(f"/scripts/{destination.name}"))
-        destination.write_bytes(archive.read(entry))
-    destination.chmod(0o755)
+def build_commands() -> list[str]:
+    """Builds both at once, so that what they share is compiled once."""
+    words = ["cargo-zigbuild", "zigbuild", "--release", "--locked", f"--target={TARGET}"]
+    words += ["--message-format=json-render-diagnostics", *(f"--package={name}" for name in COMMANDS)]
+    environment = {**os.environ, "CARGO_PROFILE_RELEASE_STRIP": "symbols"}
+    messages = subprocess.run(words, env=environment, check=True, stdout=subprocess.PIPE, text=True).stdout
+    programs = (json.loads(line).get("executable") for line in messages.splitlines())
+    return [program for program in programs if program]

@@ -8,9 +8,8 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+from environments import CACHE
 from support import command
-
-CACHE = Path(os.environ.get("PREFILL_TRACE_TEST_CACHE", Path.home() / ".cache" / "prefill-trace-tests"))
 
 
 def _cached(name, fill):

@@ -1,5 +1,4 @@
 import pytest
-from playwright.sync_api import sync_playwright
 from recorded import HOSTILE, need, record
 from support import command
 
@@ -11,6 +10,9 @@ CLIPPED_LABELS = """[...document.querySelectorAll("svg text")].filter(text => {
 
 @pytest.mark.parametrize("kind", ["report", "diff"])
 def test_a_page_draws_its_charts_offline_and_names_stay_text(work, kind):
+    # Imported here, so that this file can be collected, and skipped, where it is not installed.
+    from playwright.sync_api import sync_playwright
+
     browser_path, file, folder = need("chromium"), work.folder / "page.html", record(work)
     if kind == "report":
         command("prefill-trace", "export", folder, "--format", "html", "-o", file)
