@@ -131,7 +131,14 @@ impl Running {
     }
 
     pub fn rings(&self) -> Vec<PathBuf> {
-        let files = self.folder.path().read_dir().unwrap().map(|entry| entry.unwrap().path());
+        let files = self
+            .folder
+            .path()
+            .join(".flight")
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .map(|entry| entry.unwrap().path());
         files.filter(|file| file.extension().is_some_and(|extension| extension == "flight")).collect()
     }
 }
@@ -170,7 +177,15 @@ impl Finished {
 
     #[track_caller]
     pub fn assert_warned_once(&self, text: &str) {
-        assert!(matches!(self.warnings()[..], [only] if only.contains(text)), "{}", self.stderr);
+        self.assert_warned(&[text]);
+    }
+
+    /// The recorder said exactly one line for each text, in this order.
+    #[track_caller]
+    pub fn assert_warned(&self, texts: &[&str]) {
+        let warnings = self.warnings();
+        let is_each_said = warnings.iter().zip(texts).all(|(warning, text)| warning.contains(text));
+        assert!(warnings.len() == texts.len() && is_each_said, "{}", self.stderr);
     }
 }
 

@@ -4,7 +4,7 @@
 mod slot;
 
 use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use loom::sync::Arc;
 use loom::sync::atomic::{AtomicU64, fence};
@@ -18,9 +18,20 @@ fn words() -> Arc<[AtomicU64; 4]> {
     Arc::new(std::array::from_fn(|_| AtomicU64::new(0)))
 }
 
+/// As the reader does: three copies, each with no order among its words, and a fence after each.
+fn read(words: &[AtomicU64]) -> Reading<2> {
+    // The first and last copies are used only for their version, so the rest would only add interleavings.
+    let copy = |count: usize| {
+        let copied: Vec<_> = words[..count].iter().map(|word| word.load(Relaxed)).collect();
+        fence(Acquire);
+        copied
+    };
+    Reading::of(&copy(1), &copy(words.len()), &copy(1))
+}
+
 /// Span `n` has the payload `[n, n]`, and ends at `100 + n`.
 fn check(words: &[AtomicU64]) {
-    let kind = match Slot(words).read() {
+    let kind = match read(words) {
         Reading::Unused => 1,
         Reading::Torn => 2,
         Reading::Overwritten => 4,
@@ -67,6 +78,6 @@ fn a_span_that_another_thread_ends_is_not_reused_before_that() {
         }
         threads.into_iter().for_each(|thread| thread.join().unwrap());
         let expected = if is_reused { (0, [2, 2]) } else { (101, [1, 1]) };
-        assert_eq!(Slot(&*shared).read(), Reading::Whole { end: expected.0, payload: expected.1 });
+        assert_eq!(read(&*shared), Reading::Whole { end: expected.0, payload: expected.1 });
     });
 }

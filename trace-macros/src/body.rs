@@ -101,6 +101,16 @@ fn unused_label(block: &Block) -> String {
     format!("{LABEL}_{}", quote!(#block).to_string().matches(LABEL).count())
 }
 
+/// `break 'label { .. }` and `break 'label loop { .. }` read like a labelled block or loop, and warn.
+fn parenthesized_if_labellable(value: Box<Expr>) -> Box<Expr> {
+    match *value {
+        Expr::Block(_) | Expr::Loop(_) | Expr::While(_) | Expr::ForLoop(_) | Expr::Unsafe(_) => {
+            Box::new(Expr::Verbatim(quote!((#value))))
+        }
+        _ => value,
+    }
+}
+
 struct ReturnToBreak<'a>(&'a Lifetime);
 
 impl VisitMut for ReturnToBreak<'_> {
@@ -114,7 +124,7 @@ impl VisitMut for ReturnToBreak<'_> {
                 attrs: std::mem::take(&mut exit.attrs),
                 break_token: Token![break](exit.return_token.span),
                 label: Some(self.0.clone()),
-                expr: exit.expr.take(),
+                expr: exit.expr.take().map(parenthesized_if_labellable),
             });
         }
     }

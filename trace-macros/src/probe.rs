@@ -4,7 +4,7 @@ use proc_macro2::{Ident, Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::{Expr, ExprLit, Lit};
+use syn::{Expr, ExprLit, Lit, LitStr};
 
 use crate::arguments::Arguments;
 
@@ -22,7 +22,13 @@ fn at(tokens: &impl Spanned) -> Span {
 pub(crate) fn span(arguments: &Arguments, open: TokenStream) -> TokenStream {
     let (phase, draft) = (&arguments.phase, hidden("draft"));
     let describe = describe(arguments, quote!(Span));
-    let Some(literal @ Expr::Lit(ExprLit { lit: Lit::Str(_), .. })) = phase else {
+    // The runtime needs a collective's name before it describes one, to watch it in decode steps too.
+    let is_collective = |text: &LitStr| text.value().starts_with("collective.");
+    let literal = match phase {
+        Some(Expr::Lit(ExprLit { lit: Lit::Str(text), .. })) if !is_collective(text) => Some(text),
+        _ => None,
+    };
+    let Some(literal) = literal else {
         return quote!(::trace_runtime::__private::#open(::core::option::Option::Some(#phase), |#draft| { #describe }));
     };
     let check = refuse_if(

@@ -1,5 +1,5 @@
 //! What happens when a lane is full: strict mode waits for the writer or refuses, and serve mode
-//! drops and counts.
+//! drops and counts. While writes fail, both drop and count.
 
 use std::cell::Cell;
 use std::fmt;
@@ -51,14 +51,15 @@ impl Lane {
     pub(crate) fn admit_chunk(&self) -> bool {
         // A chunk that is missing whole misleads less than one with holes.
         let is_overloaded = self.core.settings.mode == Mode::Serve
-            && (self.span_room.is_nearly_full()
-                || self.queue.is_half_full()
-                || self.is_retrying.load(Relaxed));
-        !is_overloaded && self.admit(&self.chunk_room).is_some()
+            && (self.span_room.is_nearly_full() || self.queue.is_half_full());
+        !is_overloaded && !self.is_retrying.load(Relaxed) && self.admit(&self.chunk_room).is_some()
     }
 
     pub(crate) fn may_wait(&self) -> bool {
-        self.core.settings.mode == Mode::Strict && !self.is_stopped() && self.fault().is_none()
+        self.core.settings.mode == Mode::Strict
+            && !self.is_stopped()
+            && self.fault().is_none()
+            && !self.is_retrying.load(Relaxed)
     }
 
     #[inline]
@@ -95,8 +96,8 @@ impl Lane {
     }
 
     fn await_writer(&self, is_enough: impl Fn() -> bool) {
-        if !self.writer.await_pass(WRITER_PATIENCE, is_enough) {
-            self.fail_writing(format_args!(
+        if !self.writer.await_pass(WRITER_PATIENCE, || is_enough() || self.is_retrying.load(Relaxed)) {
+            self.shed_until_written(format_args!(
                 "writing to {} has been stuck for two seconds; set PREFILL_TRACE_DIR to a local disk",
                 self.core.settings.dir.display()
             ));

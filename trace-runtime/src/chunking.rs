@@ -15,9 +15,9 @@ use crate::packing::pack_field;
 use crate::queue::Room;
 use crate::recorder::{Core, Seen};
 use crate::recording::{Draft, Work};
-use crate::registry;
 use crate::settings::Scope;
 use crate::step::{Fate, Step};
+use crate::{registry, watching};
 
 /// A chunk that is about to open, while its members and fields are being evaluated.
 pub struct ChunkDraft {
@@ -54,20 +54,23 @@ impl ChunkDraft {
         self.core.settings.scope == Scope::All || self.members.iter().any(|member| member.prefilling)
     }
 
-    /// Opens the chunk. One that is not timed still hides any chunk around it.
+    /// Opens the chunk. One that is not timed is still watched, and hides any chunk around it.
     pub fn start(mut self) -> Work {
         let timed = self.is_timed();
         self.core.saw(if timed { Seen::TimedChunk } else { Seen::DecodeChunk });
-        let outside = timed.then(|| registry::lane_of(&self.core)).flatten();
-        let Some(lane) = outside.map(|outside| outside.lane.clone()).filter(|lane| !lane.is_stopped()) else {
+        let Some(lane) = registry::live_lane_of(&self.core) else {
             return Work::entering(Nesting::outside(self.core));
         };
+        if !timed {
+            return watching::mark(lane, watching::DECODE_STEP, None, false);
+        }
         let number = lane.steps.fetch_add(1, Relaxed);
         let is_sampled = lock(&lane.roster).enroll(&mut self.members, number) < self.core.settings.sample;
         if lane.is_paused.load(Relaxed) {
             lane.losses.paused_chunks.fetch_add(1, Relaxed);
-            return Work::entering(Nesting::outside(self.core));
+            return watching::mark(lane, watching::PAUSED_STEP, None, false);
         }
+        lane.activity.enter();
         let fate = if is_sampled { self.announce(&lane, number) } else { Fate::Unsampled };
         lane.losses.unsampled_chunks.fetch_add((!is_sampled).into(), Relaxed);
 

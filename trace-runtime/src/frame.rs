@@ -7,6 +7,7 @@ use crate::cuda;
 use crate::flight::SlotIndex;
 use crate::message::Outgoing;
 use crate::nesting::Nesting;
+use crate::watching::Mark;
 
 const SPARE_FRAMES: usize = 16;
 /// Holds a full `indexer.plan` note.
@@ -25,6 +26,8 @@ pub(crate) struct Frame {
     pub(crate) slot: Option<SlotIndex>,
     /// `None` for a span on the host clock.
     pub(crate) cuda: Option<cuda::Started>,
+    /// For work that is only watched.
+    pub(crate) mark: Option<Mark>,
 }
 
 thread_local! {
@@ -41,9 +44,17 @@ fn with_spare<T>(work: impl FnOnce(&mut Vec<Box<Frame>>) -> Option<T>) -> Option
 impl Frame {
     #[cold]
     fn allocate() -> Box<Self> {
-        let (nesting, has_own_layer, is_running, is_admitted, is_root, slot, cuda) = Default::default();
-        let message = Outgoing::with_capacity(USUAL_WORDS);
-        Box::new(Self { nesting, message, has_own_layer, is_running, is_admitted, is_root, slot, cuda })
+        Box::new(Self {
+            nesting: Nesting::default(),
+            message: Outgoing::with_capacity(USUAL_WORDS),
+            has_own_layer: false,
+            is_running: false,
+            is_admitted: false,
+            is_root: false,
+            slot: None,
+            cuda: None,
+            mark: None,
+        })
     }
 
     #[inline(always)]

@@ -10,6 +10,7 @@ use crate::nesting::Nesting;
 use crate::recorder::is_active;
 use crate::recording::{Draft, Work};
 use crate::stack::{self, Token};
+use crate::watching::{SKIPPED_STEP, watch, watch_collective};
 
 /// What every guard is made of. It is `Send` so that instrumented futures stay `Send`; `Task`
 /// carries its entry to the next thread.
@@ -87,18 +88,23 @@ impl Drop for Probe {
 pub fn try_open_span(phase: Option<&str>, describe: impl FnOnce(&mut Draft)) -> Result<Probe, BoundExceeded> {
     #[inline(never)]
     fn open(phase: Option<&str>, describe: impl FnOnce(&mut Draft)) -> Result<Probe, BoundExceeded> {
-        let Some(mut draft) = draft(phase) else { return Ok(Probe::inert()) };
+        let Some(mut draft) = draft(phase) else { return Ok(watch_if_collective(phase)) };
         describe(&mut draft);
         start(draft)
     }
     if is_active() { open(phase, describe) } else { Ok(Probe::inert()) }
 }
 
-// These two are not generic, so each call site adds little code.
+// These three are not generic, so each call site adds little code.
 fn draft(phase: Option<&str>) -> Option<Draft> {
     let mut draft = stack::with_innermost(Draft::unnamed)?;
     phase.inspect(|phase| draft.name(phase));
     Some(draft)
+}
+
+fn watch_if_collective(phase: Option<&str>) -> Probe {
+    let work = phase.and_then(|phase| stack::with_innermost(|outer| watch_collective(outer, phase)));
+    work.map_or(Probe::inert(), Probe::holding)
 }
 
 fn start(draft: Draft) -> Result<Probe, BoundExceeded> {
@@ -124,13 +130,16 @@ pub fn note(phase: Option<&str>, describe: impl FnOnce(&mut Draft)) {
     }
 }
 
-/// Opens a chunk if `describe` returns true. It runs only if there is a recorder.
+/// Opens a chunk if `describe` returns true, and otherwise only watches the step. `describe` runs only if there is a recorder.
 #[inline]
 pub fn open_chunk(describe: impl FnOnce(&mut ChunkDraft) -> bool) -> Probe {
     let Some(mut draft) = is_active().then(|| stack::with_innermost(ChunkDraft::new)).flatten() else {
         return Probe::inert();
     };
-    if describe(&mut draft) { Probe::holding(draft.start()) } else { Probe::inert() }
+    if describe(&mut draft) {
+        return Probe::holding(draft.start());
+    }
+    stack::with_innermost(|outer| watch(outer, SKIPPED_STEP, false)).map_or(Probe::inert(), Probe::holding)
 }
 
 /// Keeps a guard on the thread whose stack holds its entry.

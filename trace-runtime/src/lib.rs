@@ -19,7 +19,9 @@
 
 #![warn(missing_docs)]
 
+mod activity;
 mod admission;
+mod announcing;
 mod budget;
 mod chunking;
 mod cuda;
@@ -29,6 +31,8 @@ mod flight;
 mod frame;
 mod guards;
 mod lane;
+mod lineage;
+mod locks;
 mod losses;
 mod mapping;
 mod member;
@@ -49,6 +53,7 @@ mod stack;
 mod step;
 mod task;
 mod ticker;
+mod watching;
 mod worker;
 
 pub use admission::BoundExceeded;
@@ -64,21 +69,30 @@ pub use trace_macros::{chunk, note, span, trace_execution, try_span};
 /// What macro expansions and this project's other crates need. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::announcing::announce_process;
     pub use crate::chunking::ChunkDraft;
-    pub use crate::drain::{FORMAT, PAUSE_FILE, declare_compiled_away, declare_overlay, hex, request_hash};
+    pub use crate::drain::starting::is_ended_marker;
+    pub use crate::drain::{
+        FORMAT, PAUSE_FILE, STARTING_PREFIX, declare_compiled_away, declare_overlay, hex, is_ring_name,
+        is_segment_name, request_hash,
+    };
     pub use crate::fields::Value;
-    pub use crate::flight::{FlightRecord, FlightSnapshot, Gauge, Place};
+    pub use crate::flight::{
+        FlightRecord, FlightSnapshot, Gauge, Place, RING_FOLDER, SHARED_MEMORY, remove_ring,
+    };
     pub use crate::guards::{Probe, note, open_chunk, open_span, try_open_span};
+    pub use crate::locks::is_held;
     pub use crate::names::{RowKind, is_reserved_field, is_reserved_phase};
     pub use crate::nesting::Nesting;
     pub use crate::os::{monotonic_ns, unix_offset_ns, warn};
     pub use crate::outcome::{AnyValue, Returns, SomeResult};
-    pub use crate::placement::set_detected_rank;
-    pub use crate::recorder::is_active;
+    pub use crate::placement::{declare_group_rank, set_detected_rank};
+    pub use crate::recorder::{is_active, is_serving};
     pub use crate::recording::{Draft, Work};
     pub use crate::registry::close_all;
-    pub use crate::settings::{parse_switch, switched_on};
+    pub use crate::settings::{VARIABLES, parse_switch, settings_from, switched_on};
     pub use crate::task::Task;
+    pub use crate::watching::{SKIPPED_STEP, watch, watch_collective};
 
     /// What an overlay inserts.
     pub mod overlay {
@@ -87,7 +101,7 @@ pub mod __private {
         /// Takes a position of whatever integer type the engine uses.
         pub fn set_group_rank(group: &str, position: impl TryInto<u32>) {
             if let Ok(position) = position.try_into() {
-                crate::set_group_rank(group, position);
+                super::declare_group_rank(group, position);
             }
         }
     }

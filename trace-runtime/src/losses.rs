@@ -29,6 +29,10 @@ impl Losses {
         self.unreported[loss as usize].notes.fetch_add(1, Relaxed);
     }
 
+    pub(crate) fn has_unreported(&self) -> bool {
+        self.unreported.iter().any(|counts| counts.spans.load(Relaxed) + counts.notes.load(Relaxed) > 0)
+    }
+
     /// The spans and notes lost for each reason since the last call.
     pub(crate) fn take(&self) -> impl Iterator<Item = (Loss, u64, u64)> {
         let take = |(&loss, counts): (_, &Counts)| {

@@ -32,6 +32,12 @@ impl Member {
         Self::new(None, prefix_tokens, new_tokens, prefix_tokens == 0 || new_tokens > 1)
     }
 
+    /// An unnamed request that is known to prefill, even if with one token.
+    #[doc(hidden)]
+    pub fn unnamed_prefill(prefix_tokens: usize, new_tokens: usize) -> Self {
+        Self::new(None, prefix_tokens, new_tokens, true)
+    }
+
     fn new(id: Option<String>, prefix_tokens: usize, new_tokens: usize, prefilling: bool) -> Self {
         Self {
             id,

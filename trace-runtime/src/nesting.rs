@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::cuda::Stream;
 use crate::fields::Value;
 use crate::flight::SlotIndex;
+use crate::lane::Lane;
 use crate::recorder::{self, Core, Seen};
 use crate::registry;
 use crate::settings::Scope;
@@ -17,8 +18,10 @@ enum Site {
     /// In no chunk, on the global recorder.
     #[default]
     Global,
-    /// In no chunk, or in one that is not timed.
+    /// In no chunk.
     Outside(Arc<Core>),
+    /// In work that gets no rows, such as a decode step.
+    Watched(Arc<Lane>),
     In(Arc<Step>),
 }
 
@@ -72,6 +75,23 @@ impl Nesting {
         Self { site: Site::In(step), inherited }
     }
 
+    pub(crate) fn watched(lane: Arc<Lane>, parent_slot: Option<SlotIndex>) -> Self {
+        Self { site: Site::Watched(lane), inherited: Inherited { parent_slot, ..Inherited::default() } }
+    }
+
+    #[inline]
+    pub(crate) fn watched_lane(&self) -> Option<&Arc<Lane>> {
+        match &self.site {
+            Site::Watched(lane) if !lane.is_inherited() => Some(lane),
+            _ => None,
+        }
+    }
+
+    /// Whether it is in a chunk or span that is recorded, or would be but for sampling or loss.
+    pub(crate) fn is_in_chunk(&self) -> bool {
+        matches!(&self.site, Site::In(step) if !step.is_over())
+    }
+
     /// The same place for another thread, on which the per-thread stream is another stream.
     pub fn for_other_thread(&self) -> Self {
         let mut nesting = self.clone();
@@ -92,6 +112,7 @@ impl Nesting {
     pub(crate) fn core(nesting: Option<&Self>) -> Option<&Arc<Core>> {
         match nesting.map(|nesting| &nesting.site) {
             Some(Site::Outside(core)) => Some(core),
+            Some(Site::Watched(lane)) => Some(&lane.core),
             Some(Site::In(step)) => Some(&step.lane.core),
             Some(Site::Global) | None => recorder::global(),
         }

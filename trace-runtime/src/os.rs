@@ -1,6 +1,7 @@
 //! The few operating system services that the recorder needs.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::{io, mem, ptr, thread};
 
@@ -55,6 +56,15 @@ pub(crate) fn host_name() -> String {
     // SAFETY: the length leaves the last byte as a terminator.
     unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
     text_before_nul(&name)
+}
+
+pub(crate) fn file_system(path: &Path) -> io::Result<libc::statfs> {
+    let path = CString::new(path.as_os_str().as_encoded_bytes())?;
+    // SAFETY: zeros are a valid `statfs`, and both pointers outlive the call.
+    unsafe {
+        let mut found = mem::zeroed();
+        if libc::statfs(path.as_ptr(), &mut found) == 0 { Ok(found) } else { Err(io::Error::last_os_error()) }
+    }
 }
 
 pub(crate) fn text_before_nul(bytes: &[u8]) -> String {

@@ -87,8 +87,11 @@ impl<'a> Packed<'a> {
     #[inline]
     pub(crate) fn text(&mut self) -> &'a str {
         let (length, words) = self.raw_text();
-        // SAFETY: `words` has at least `length` bytes, which `pack_tagged` copied from a `str`.
-        unsafe { std::str::from_utf8_unchecked(std::slice::from_raw_parts(words.as_ptr().cast(), length)) }
+        // SAFETY: `words` has at least `length` bytes, and any bytes are valid as `u8`s.
+        let bytes = unsafe { std::slice::from_raw_parts(words.as_ptr().cast(), length) };
+        // Checked, so that no mistake in packing can make an invalid `str`. The engine's thread
+        // never comes here for an ordinary span.
+        std::str::from_utf8(bytes).unwrap_or("\u{fffd}")
     }
 
     /// Reads all that is left as fields.

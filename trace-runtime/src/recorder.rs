@@ -7,8 +7,8 @@ use std::time::Duration;
 use crate::guards::{self, Chunk, Entered};
 use crate::member::Member;
 use crate::nesting::Nesting;
-use crate::settings::{self, Settings, SettingsError};
-use crate::{os, registry};
+use crate::settings::{self, Mode, Settings, SettingsError};
+use crate::{announcing, os, registry};
 
 /// Writes one trace file for each rank that records through it. Dropping it closes them.
 ///
@@ -34,20 +34,13 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// Makes a recorder, whatever `PREFILL_TRACE` says. A file is opened at a rank's first row.
+    /// Makes a recorder, whatever `PREFILL_TRACE` says. A file is opened at a rank's first step.
     pub fn new(settings: Settings) -> Result<Self, SettingsError> {
         let settings = settings.checked()?;
         std::fs::create_dir_all(&settings.dir).map_err(|error| settings.unusable_dir(&error))?;
-        Ok(Self::start(settings))
-    }
-
-    fn start(settings: Settings) -> Self {
-        static FIRST: AtomicBool = AtomicBool::new(true);
-        if FIRST.swap(false, SeqCst) {
-            registry::close_at_exit();
-        }
+        announcing::yield_to_own_recorder();
         ACTIVITY.store(ACTIVE, SeqCst);
-        Self { core: Arc::new(Core { settings, seen: AtomicU8::new(0), closed: AtomicBool::new(false) }) }
+        Ok(Self { core: Core::new(settings) })
     }
 
     /// Sends the calling thread's chunks and spans to this recorder until the guard is dropped.
@@ -101,6 +94,11 @@ pub(crate) enum Seen {
 }
 
 impl Core {
+    pub(crate) fn new(settings: Settings) -> Arc<Self> {
+        close_at_exit_once();
+        Arc::new(Self { settings, seen: AtomicU8::new(0), closed: AtomicBool::new(false) })
+    }
+
     #[inline]
     pub(crate) fn saw(&self, what: Seen) {
         if !self.has_seen(what) {
@@ -132,11 +130,18 @@ impl Core {
     }
 }
 
+pub(crate) fn close_at_exit_once() {
+    static FIRST: AtomicBool = AtomicBool::new(true);
+    if FIRST.swap(false, SeqCst) {
+        registry::close_at_exit();
+    }
+}
+
 const UNDECIDED: u8 = 0;
 const INACTIVE: u8 = 1;
 const ACTIVE: u8 = 2;
 static ACTIVITY: AtomicU8 = AtomicU8::new(UNDECIDED);
-static GLOBAL: OnceLock<Option<Recorder>> = OnceLock::new();
+static GLOBAL: OnceLock<Option<Arc<Core>>> = OnceLock::new();
 
 /// Whether this process has any recorder. If it has none, this load is all that a span costs.
 #[inline]
@@ -153,19 +158,33 @@ pub fn is_active() -> bool {
     }
 }
 
+/// Whether the global recorder is in serve mode, where nothing of ours may fail the engine.
+pub fn is_serving() -> bool {
+    global().is_some_and(|core| core.settings.mode == Mode::Serve)
+}
+
 pub(crate) fn global() -> Option<&'static Arc<Core>> {
-    let from_env = || settings::switched_on()?.then(Settings::from_env).transpose();
-    let recorder = GLOBAL.get_or_init(|| {
-        let settings = from_env().inspect_err(|error| os::warn(format_args!("not recording: {error}")));
-        let settings = settings.ok()??;
-        settings.warn_of_idle_cap();
-        Some(Recorder::start(settings))
-    });
-    recorder.as_ref().map(|recorder| &recorder.core)
+    let start = || {
+        let settings = settings::of_global_recorder()
+            .inspect_err(|error| os::warn(format_args!("not recording: {error}")))
+            .ok()
+            .flatten();
+        let early = announcing::take_early_recorder(settings.as_ref());
+        let settings = settings?;
+        settings.warn_of_idle_variables();
+        ACTIVITY.store(ACTIVE, SeqCst);
+        Some(early.unwrap_or_else(|| Core::new(settings)))
+    };
+    GLOBAL.get_or_init(start).as_ref()
+}
+
+/// `None` until the first probe has read the settings.
+pub(crate) fn decided_global() -> Option<Option<&'static Arc<Core>>> {
+    GLOBAL.get().map(Option::as_ref)
 }
 
 pub(crate) fn started_global() -> Option<&'static Arc<Core>> {
-    GLOBAL.get()?.as_ref().map(|recorder| &recorder.core)
+    decided_global().flatten()
 }
 
 /// Keeps a forked child from explaining, at its own exit, what its parent did.

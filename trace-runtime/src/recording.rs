@@ -36,15 +36,24 @@ impl Draft {
         None
     }
 
-    /// Gives it its phase, before any field.
+    /// Gives it its phase. Only the first call counts, and only if it comes before any field.
     #[inline(always)]
     pub fn name(&mut self, phase: &str) {
-        pack_text(&mut self.0.message.0, phase);
+        if self.0.message.body().is_empty() {
+            pack_text(&mut self.0.message.0, phase);
+        }
+    }
+
+    /// The writer takes a message's first text for its phase, so one must be there before all else.
+    #[inline(always)]
+    fn require_name(&mut self) {
+        self.name("");
     }
 
     /// Adds a field. The caller has checked that its name is not reserved.
     #[inline(always)]
     pub fn field(&mut self, name: &str, field: &(impl Field + ?Sized)) {
+        self.require_name();
         let value = field.value();
         if name == "layer" {
             if matches!(value, Value::Null) {
@@ -74,6 +83,7 @@ impl Draft {
 
     #[inline]
     fn inherit_layer(&mut self) {
+        self.require_name();
         if let (false, Some(layer)) = (self.0.has_own_layer, &self.0.nesting.inherited.layer) {
             pack_field(&mut self.0.message.0, "layer", layer.value());
         }
@@ -118,7 +128,7 @@ impl Draft {
                 None => What::Span(inherited.layer.as_ref()),
             };
             let (parent, packed) = (inherited.parent_slot, Packed(frame.message.body()));
-            flight.begin(Entry { start_ns, step: step.number, parent, packed, what })
+            flight.begin(Entry { start_ns, thread, step: step.number, parent, packed, what })
         });
         inherited.parent_slot = frame.slot.or(inherited.parent_slot);
         (frame.is_running, frame.is_admitted) = (true, event.is_some());
@@ -153,6 +163,10 @@ impl Work {
     pub fn entering(nesting: Nesting) -> Self {
         let mut frame = Frame::take();
         frame.nesting = nesting;
+        Self(Some(frame))
+    }
+
+    pub(crate) fn holding(frame: Box<Frame>) -> Self {
         Self(Some(frame))
     }
 
@@ -206,6 +220,7 @@ fn end(mut boxed: Box<Frame>, failed: bool) {
 
 #[cold]
 fn leave(mut frame: Box<Frame>) {
+    frame.mark = None;
     frame.nesting = Nesting::default();
     frame.recycle();
 }

@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering::*};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use crate::drain::starting;
 use crate::lane::Lane;
 use crate::os::{self, monotonic_ns};
-use crate::placement::Declared;
+use crate::placement::{self, Declared};
 use crate::recorder::{self, Core};
 use crate::step::Step;
 use crate::worker::Deadline;
@@ -19,8 +20,46 @@ const CLOSE_WAITS_MS: [u64; 3] = [1000, 1100, 1700];
 #[derive(Default)]
 pub(crate) struct Registry {
     pub(crate) declared: Declared,
-    /// Each lane, by the step that stands for "outside any chunk".
-    lanes: Vec<Arc<Step>>,
+    lanes: Vec<Registered>,
+    /// Stands in for the global recorder until the first probe has read the settings for good.
+    pub(crate) early: Option<Arc<Core>>,
+}
+
+struct Registered {
+    /// The step that stands for "outside any chunk".
+    outside: Arc<Step>,
+    declared_rank: u32,
+    /// The thread whose own `set_rank` chose the rank. `None` if it is the process's default.
+    chosen_by: Option<u32>,
+}
+
+impl Registered {
+    fn lane(&self) -> &Arc<Lane> {
+        &self.outside.lane
+    }
+}
+
+impl Registry {
+    fn discard_unused(&mut self, is_obsolete: impl Fn(&Registered) -> bool) {
+        for obsolete in self.lanes.extract_if(.., |known| !known.lane().has_recorded() && is_obsolete(known))
+        {
+            obsolete.lane().discard();
+        }
+    }
+
+    /// A rank's file is opened early, so the calling thread may have had another rank then.
+    fn discard_lanes_of_earlier_ranks(&mut self, core: &Arc<Core>) {
+        let default_rank = self.declared.default_rank();
+        let caller = placement::thread_with_own_rank();
+        self.discard_unused(|known| {
+            let is_abandoned = match known.chosen_by {
+                // One thread may also drive several ranks in turn.
+                Some(_) => known.chosen_by == caller && known.lane().activity.steps_entered() == 0,
+                None => known.declared_rank != default_rank,
+            };
+            is_abandoned && Arc::ptr_eq(&known.lane().core, core)
+        });
+    }
 }
 
 /// A pointer, so that a forked child can walk away from a lock that another thread held.
@@ -68,30 +107,66 @@ pub(crate) fn close_at_exit() {
     unsafe { libc::atexit(at_exit) };
 }
 
-/// The calling thread's lane in this recorder, opened on first use.
+/// Changes what the process has been told, also for the lanes that are open already.
+pub(crate) fn declare(change: impl FnOnce(&mut Declared)) {
+    let Registry { declared, lanes, .. } = &mut *lock();
+    change(declared);
+    for known in lanes {
+        known.lane().set_placement(declared.placement(known.lane().rank, known.declared_rank));
+    }
+}
+
+/// The calling thread's lane in this recorder, for a step or a span.
 pub(crate) fn lane_of(core: &Arc<Core>) -> Option<Arc<Step>> {
     let mut registry = lock();
+    registry.declared.settle();
+    find_or_open(&mut registry, core)
+}
+
+/// The same, unless it has stopped.
+pub(crate) fn live_lane_of(core: &Arc<Core>) -> Option<Arc<Lane>> {
+    lane_of(core).map(|outside| outside.lane.clone()).filter(|lane| !lane.is_stopped())
+}
+
+pub(crate) fn find_or_open(registry: &mut Registry, core: &Arc<Core>) -> Option<Arc<Step>> {
     if core.is_closed() {
         return None;
     }
-    let rank = core.settings.rank.unwrap_or_else(|| registry.declared.rank());
-    let is_it = |lane: &Lane| Arc::ptr_eq(&lane.core, core) && lane.placement.rank == rank;
-    if let Some(outside) = registry.lanes.iter().find(|outside| is_it(&outside.lane)) {
-        return Some(outside.clone());
+    let declared_rank = registry.declared.rank();
+    let rank = core.settings.rank.unwrap_or(declared_rank);
+    let is_it = |lane: &Lane| Arc::ptr_eq(&lane.core, core) && lane.rank == rank;
+    let placement = || registry.declared.placement(rank, declared_rank);
+    if let Some(known) = registry.lanes.iter_mut().find(|known| is_it(known.lane())) {
+        if known.declared_rank != declared_rank && !known.lane().has_recorded() {
+            known.declared_rank = declared_rank;
+            known.lane().set_placement(placement());
+        }
+        known.chosen_by = known.chosen_by.or_else(placement::thread_with_own_rank);
+        return Some(known.outside.clone());
     }
-    let lane = Lane::open(core.clone(), registry.declared.placement(rank)).inspect_err(|error| {
+    let placement = placement();
+    registry.discard_lanes_of_earlier_ranks(core);
+    let lane = Lane::open(core.clone(), placement).inspect_err(|error| {
         os::warn(format_args!("not recording: cannot start the writer: {error}"));
         core.close();
     });
     let outside = Step::outside(lane.ok()?);
-    registry.lanes.push(outside.clone());
+    let chosen_by = placement::thread_with_own_rank();
+    registry.lanes.push(Registered { outside: outside.clone(), declared_rank, chosen_by });
     Some(outside)
+}
+
+/// Deletes the traces that a recorder opened early, and that no step has used.
+pub(crate) fn discard_unused_lanes_of(core: &Arc<Core>) {
+    lock().discard_unused(|known| {
+        Arc::ptr_eq(&known.lane().core, core) && known.lane().activity.steps_entered() == 0
+    });
 }
 
 /// The lanes of one recorder, or of all.
 fn lanes(core: Option<&Arc<Core>>) -> Vec<Arc<Lane>> {
     let registry = lock();
-    let all = registry.lanes.iter().map(|outside| &outside.lane);
+    let all = registry.lanes.iter().map(Registered::lane);
     all.filter(|lane| core.is_none_or(|core| Arc::ptr_eq(&lane.core, core))).cloned().collect()
 }
 
@@ -116,6 +191,7 @@ pub fn close_all() {
     let lanes = lanes(None);
     lanes.iter().for_each(|lane| lane.core.close());
     close_lanes(&lanes);
+    starting::withdraw_at_exit();
 }
 
 fn close_lanes(lanes: &[Arc<Lane>]) {
@@ -132,5 +208,5 @@ fn close_lanes(lanes: &[Arc<Lane>]) {
             lane.fail_writing(format_args!("writing to {dir} is stuck, so the trace has no end"));
         }
     }
-    lock().lanes.retain(|outside| !lanes.iter().any(|lane| Arc::ptr_eq(lane, &outside.lane)));
+    lock().lanes.retain(|known| !lanes.iter().any(|lane| Arc::ptr_eq(lane, known.lane())));
 }

@@ -1,12 +1,35 @@
 //! What a recorder can be told, in code or through `PREFILL_TRACE_*` variables.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::{env, fmt};
+
+use crate::os::warn;
 
 const MOST_SPANS: usize = 1 << 20;
 const LEAST_BYTES: u64 = 16 << 10;
 const FRACTION: &str = "a fraction from 0 to 1, such as 0.05";
 const SIZE: &str = "a size of at least 16K, such as 500M or 2G";
+
+/// Every variable of this project: the recorder's, then the launcher's and the tests'.
+pub const VARIABLES: [&str; 16] = [
+    "PREFILL_TRACE",
+    "PREFILL_TRACE_CLOCK",
+    "PREFILL_TRACE_DIR",
+    "PREFILL_TRACE_FLIGHT_DIR",
+    "PREFILL_TRACE_KEY",
+    "PREFILL_TRACE_LIMIT",
+    "PREFILL_TRACE_MAX_BYTES",
+    "PREFILL_TRACE_MODE",
+    "PREFILL_TRACE_RANK",
+    "PREFILL_TRACE_RUN",
+    "PREFILL_TRACE_SAMPLE",
+    "PREFILL_TRACE_SCOPE",
+    "PREFILL_TRACE_OVERLAY",
+    "PREFILL_TRACE_RECEIPT",
+    "PREFILL_TRACE_TARGET",
+    "PREFILL_TRACE_TEST_CACHE",
+];
 
 /// Which clock times a span.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +64,7 @@ pub enum Scope {
 }
 
 /// The settings of a [`Recorder`](crate::Recorder).
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Settings {
     /// The folder for trace files. It is created if missing.
@@ -62,9 +85,10 @@ pub struct Settings {
     pub clock: Clock,
     /// The fraction of chunks that are recorded. Every rank picks the same ones.
     pub sample: f64,
-    /// In serve mode, the most that a rank's files may take. The oldest are deleted.
+    /// In serve mode, the most that a rank's files may take, over all its restarts. The oldest are deleted.
     pub max_bytes: u64,
-    /// The folder for the flight ring. The default is `dir` if that is local, else `/dev/shm`.
+    /// The folder for the flight ring. The default is `/dev/shm` in serve mode, and otherwise
+    /// `.flight` in `dir` if that is local.
     pub flight_dir: Option<PathBuf>,
 }
 
@@ -88,23 +112,7 @@ impl Settings {
 
     /// The defaults, changed by the `PREFILL_TRACE_*` variables that are set and not empty.
     pub fn from_env() -> Result<Self, SettingsError> {
-        let set = |name| env::var_os(name).filter(|value| !value.is_empty());
-        let mut settings = Self::new(set("PREFILL_TRACE_DIR").unwrap_or("prefill-traces".into()));
-        settings.key = set("PREFILL_TRACE_KEY").map(|key| key.into_encoded_bytes());
-        settings.rank = number("PREFILL_TRACE_RANK")?;
-        settings.run = text("PREFILL_TRACE_RUN").unwrap_or(settings.run);
-        settings.limit = number("PREFILL_TRACE_LIMIT")?.unwrap_or(settings.limit);
-        let modes = [("strict", Mode::Strict), ("serve", Mode::Serve)];
-        settings.mode = choice("PREFILL_TRACE_MODE", &modes)?.unwrap_or(settings.mode);
-        let scopes = [("prefill", Scope::Prefill), ("all", Scope::All)];
-        settings.scope = choice("PREFILL_TRACE_SCOPE", &scopes)?.unwrap_or(settings.scope);
-        let clocks = [("auto", Clock::Auto), ("cuda", Clock::Cuda), ("host", Clock::Host)];
-        settings.clock = choice("PREFILL_TRACE_CLOCK", &clocks)?.unwrap_or(settings.clock);
-        let fraction = parsed("PREFILL_TRACE_SAMPLE", FRACTION, |value| value.parse().ok())?;
-        settings.sample = fraction.unwrap_or(settings.sample);
-        settings.max_bytes = parsed("PREFILL_TRACE_MAX_BYTES", SIZE, size)?.unwrap_or(settings.max_bytes);
-        settings.flight_dir = set("PREFILL_TRACE_FLIGHT_DIR").map(PathBuf::from);
-        settings.checked()
+        settings_from(&|name| env::var_os(name))
     }
 
     /// Refuses bad values, and pins the folder so that a later `chdir` cannot move it.
@@ -128,12 +136,15 @@ impl Settings {
         Ok(self)
     }
 
-    /// Somebody who sets a cap relies on it.
-    pub(crate) fn warn_of_idle_cap(&self) {
+    /// Somebody who sets a variable relies on it.
+    pub(crate) fn warn_of_idle_variables(&self) {
         if self.mode == Mode::Strict && text("PREFILL_TRACE_MAX_BYTES").is_some() {
-            crate::os::warn(
-                "PREFILL_TRACE_MAX_BYTES has no effect in strict mode; set PREFILL_TRACE_MODE=serve",
-            );
+            warn("PREFILL_TRACE_MAX_BYTES has no effect in strict mode; set PREFILL_TRACE_MODE=serve");
+        }
+        for name in env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
+            if name.starts_with("PREFILL_TRACE_") && !VARIABLES.contains(&name.as_str()) {
+                warn(format_args!("{name} is not a setting, and has no effect; check its spelling"));
+            }
         }
     }
 
@@ -175,6 +186,34 @@ impl fmt::Display for SettingsError {
 
 impl std::error::Error for SettingsError {}
 
+/// The settings that these variables give.
+pub fn settings_from(look_up: &dyn Fn(&str) -> Option<OsString>) -> Result<Settings, SettingsError> {
+    let variables = Variables(look_up);
+    let set = |name| look_up(name).filter(|value| !value.is_empty());
+    let mut settings = Settings::new(set("PREFILL_TRACE_DIR").unwrap_or("prefill-traces".into()));
+    settings.key = set("PREFILL_TRACE_KEY").map(|key| key.into_encoded_bytes());
+    settings.rank = variables.number("PREFILL_TRACE_RANK")?;
+    settings.run = variables.text("PREFILL_TRACE_RUN").unwrap_or(settings.run);
+    settings.limit = variables.number("PREFILL_TRACE_LIMIT")?.unwrap_or(settings.limit);
+    let modes = [("strict", Mode::Strict), ("serve", Mode::Serve)];
+    settings.mode = variables.choice("PREFILL_TRACE_MODE", &modes)?.unwrap_or(settings.mode);
+    let scopes = [("prefill", Scope::Prefill), ("all", Scope::All)];
+    settings.scope = variables.choice("PREFILL_TRACE_SCOPE", &scopes)?.unwrap_or(settings.scope);
+    let clocks = [("auto", Clock::Auto), ("cuda", Clock::Cuda), ("host", Clock::Host)];
+    settings.clock = variables.choice("PREFILL_TRACE_CLOCK", &clocks)?.unwrap_or(settings.clock);
+    let fraction = variables.parsed("PREFILL_TRACE_SAMPLE", FRACTION, |value| value.parse().ok())?;
+    settings.sample = fraction.unwrap_or(settings.sample);
+    settings.max_bytes =
+        variables.parsed("PREFILL_TRACE_MAX_BYTES", SIZE, size)?.unwrap_or(settings.max_bytes);
+    settings.flight_dir = set("PREFILL_TRACE_FLIGHT_DIR").map(PathBuf::from);
+    settings.checked()
+}
+
+/// `None` if tracing is off.
+pub(crate) fn of_global_recorder() -> Result<Option<Settings>, SettingsError> {
+    switched_on()?.then(Settings::from_env).transpose()
+}
+
 /// Reads `PREFILL_TRACE`.
 pub fn switched_on() -> Result<bool, SettingsError> {
     text("PREFILL_TRACE").map_or(Ok(false), |value| parse_switch(&value))
@@ -192,20 +231,33 @@ fn invalid(name: &str, value: &str, expected: &str) -> SettingsError {
 }
 
 pub(crate) fn text(name: &str) -> Option<String> {
-    let value = env::var_os(name)?.to_string_lossy().trim().to_owned();
-    (!value.is_empty()).then_some(value)
+    Variables(&|name| env::var_os(name)).text(name)
 }
 
-fn parsed<T>(
-    name: &str,
-    expected: &str,
-    parse: impl Fn(&str) -> Option<T>,
-) -> Result<Option<T>, SettingsError> {
-    text(name).map(|value| parse(&value).ok_or_else(|| invalid(name, &value, expected))).transpose()
-}
+struct Variables<'a>(&'a dyn Fn(&str) -> Option<OsString>);
 
-fn number<T: std::str::FromStr>(name: &str) -> Result<Option<T>, SettingsError> {
-    parsed(name, "a whole number that is not negative", |value| value.parse().ok())
+impl Variables<'_> {
+    fn text(&self, name: &str) -> Option<String> {
+        let value = self.0(name)?.to_string_lossy().trim().to_owned();
+        (!value.is_empty()).then_some(value)
+    }
+
+    fn parsed<T>(
+        &self,
+        name: &str,
+        expected: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<T>, SettingsError> {
+        self.text(name).map(|value| parse(&value).ok_or_else(|| invalid(name, &value, expected))).transpose()
+    }
+
+    fn number<T: std::str::FromStr>(&self, name: &str) -> Result<Option<T>, SettingsError> {
+        self.parsed(name, "a whole number that is not negative", |value| value.parse().ok())
+    }
+
+    fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>, SettingsError> {
+        self.text(name).map(|value| choose(name, &value, choices)).transpose()
+    }
 }
 
 /// `2G`, `2GB`, `2Gi` and `2 GiB` are all 2^31.
@@ -217,10 +269,6 @@ fn size(value: &str) -> Option<u64> {
         ["", "k", "m", "g", "t"].iter().position(|&known| known == unit.strip_suffix('i').unwrap_or(unit))?;
     let bytes = number.trim().parse::<f64>().ok()? * 1024f64.powi(power as i32);
     (bytes >= LEAST_BYTES as f64).then_some(bytes as u64)
-}
-
-fn choice<T: Copy>(name: &str, choices: &[(&str, T)]) -> Result<Option<T>, SettingsError> {
-    text(name).map(|value| choose(name, &value, choices)).transpose()
 }
 
 fn choose<T: Copy>(name: &str, value: &str, choices: &[(&str, T)]) -> Result<T, SettingsError> {

@@ -79,7 +79,14 @@ impl Step {
         // The writer does this too, but these figures matter most when it is stuck.
         lane.add_to_gauge(Gauge::Tokens, self.new_tokens);
         lane.set_gauge(Gauge::QueueDepth, lane.span_room.in_use());
-        let (Some(step), Fate::Recorded) = (self.number, self.fate) else { return };
+        if let (Some(step), Fate::Recorded) = (self.number, self.fate) {
+            self.send_end(step, end_ns);
+        }
+        lane.activity.leave();
+    }
+
+    fn send_end(&self, step: u64, end_ns: u64) {
+        let lane = &self.lane;
         let spans = self.opener_spans.load(Relaxed).wrapping_add(self.other_spans.load(Relaxed));
         let end = ChunkEnd {
             step,

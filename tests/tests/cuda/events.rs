@@ -227,7 +227,7 @@ fn costly_driver_calls_on_the_engines_thread() {
             (0..100).for_each(|_| kernel("steady", handle, 0));
             let calls = ["cuEventRecord", "cuStreamIsCapturing", "cuStreamGetId", ""]
                 .map(|call| gpu!("calls {call}"));
-            assert_eq!(calls, [200, 200, 100, 500]);
+            assert_eq!(calls, [200, 200, 100, 600]);
         }
     });
 }

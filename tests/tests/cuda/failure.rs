@@ -72,6 +72,28 @@ fn a_context_destroyed_or_reset_under_pending_spans() {
 }
 
 #[test]
+fn a_span_that_is_open_across_its_contexts_end_is_lost_and_touches_no_stale_handle() {
+    let cases = [("destroy_context", false), ("reset_context", false), ("reset_context", true)];
+    Process::for_each(
+        &cases,
+        |_| Process::with_gpu(),
+        |&(ending, has_own_stream)| {
+            let (context, _chunk) = (use_device(0), open_chunk());
+            let stream = if has_own_stream { gpu!("stream") } else { 0 };
+            let open = span!("across", stream = raw(stream));
+            gpu!("{ending} {context}");
+            gpu!("forget_calls");
+            drop(open);
+            assert_eq!(gpu!("calls cuEventRecord") + gpu!("calls cuStreamIsCapturing"), 0);
+        },
+        |_, finished| {
+            assert_eq!(finished.trace().accounts(), (1, 1));
+            assert_eq!(finished.trace().one("trace.gap")["reason"], "context_destroyed");
+        },
+    );
+}
+
+#[test]
 fn a_hung_stream_or_a_driver_call_that_never_returns() {
     let hangs = ["freeze 0", "stall cuEventQuery", "stall cuEventElapsedTime", "stall cuStreamCreate"];
     let cases: Vec<_> = hangs.iter().flat_map(|hang| [(hang, "strict"), (hang, "serve")]).collect();

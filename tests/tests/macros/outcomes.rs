@@ -112,3 +112,32 @@ fn a_task_takes_its_spans_to_another_thread_and_leaves_none_behind() {
     assert_eq!(trace.column("chunk.total", "failed"), json!([null, true]));
     assert_eq!((trace.count("between"), trace.accounts()), (0, (6, 0)));
 }
+
+/// This file denies warnings, so it also shows that the `break`s which replace these raise none.
+#[test]
+#[allow(clippy::never_loop)]
+fn a_returned_block_or_loop_is_seen() {
+    #[trace_runtime::trace_execution(phase = "returns")]
+    fn returns(way: u8) -> Result<u8, u8> {
+        if way == 0 {
+            return {
+                let error = way + 1;
+                Err(error)
+            };
+        }
+        if way == 1 {
+            return loop {
+                break Ok(way);
+            };
+        }
+        if way == 2 {
+            return unsafe { Ok(std::ptr::read(&way)) };
+        }
+        Err(way)
+    }
+    let trace = testkit::record(|| {
+        let _chunk = trace_runtime::chunk(testkit::request());
+        assert_eq!([0, 1, 2, 3].map(returns), [Err(1), Ok(1), Ok(2), Err(3)]);
+    });
+    assert_eq!(trace.column("returns", "failed"), serde_json::json!([true, null, null, true]));
+}

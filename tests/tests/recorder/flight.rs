@@ -1,5 +1,6 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use testkit::{Process, Running, Trace, await_files, eventually, hang, trace_dir};
 use trace_runtime::__private::{FlightSnapshot, Gauge, Place};
@@ -150,4 +151,37 @@ fn a_ring_is_held_for_just_as_long_as_its_process_lives() {
     eventually(|| is_alive(&job) == Some(true));
     job.kill(0);
     assert_eq!(is_alive(&job), Some(false));
+}
+
+#[test]
+fn a_ring_that_is_truncated_while_it_is_read_is_an_error_and_no_crash() {
+    Process::traced().run(|| {
+        await_files();
+        let (bytes, copy) = (std::fs::read(own_ring()).unwrap(), trace_dir().join("copy.flight"));
+        let is_done = AtomicBool::new(false);
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                while !is_done.load(Relaxed) {
+                    // Each write first empties the file.
+                    std::fs::write(&copy, &bytes).unwrap();
+                    std::thread::yield_now();
+                }
+            });
+            let is_cut_midway = |error: std::io::Error| error.kind() == std::io::ErrorKind::UnexpectedEof;
+            eventually(|| FlightSnapshot::read(&copy).is_err_and(is_cut_midway));
+            is_done.store(true, Relaxed);
+        });
+    });
+}
+
+#[test]
+fn steps_with_no_rows_and_their_collectives_are_marked_and_evaluate_no_field() {
+    let finished = Process::traced().run(|| {
+        await_files();
+        let never = || -> u32 { panic!("a field was evaluated") };
+        let _decode = chunk([Member::decode("A", 8, 1)]);
+        let _spans = (span!("moe", a = never()), span!("collective.all_reduce", a = never()));
+        assert_eq!(open_spans(), ["chunk.decode", "collective.all_reduce"].map(|phase| (phase.into(), None)));
+    });
+    assert_eq!(finished.trace().accounts(), (1, 0));
 }

@@ -172,5 +172,5 @@ fn strict_mode_gives_up_on_a_hung_disk_whatever_the_size_of_its_rows() {
         std::mem::forget(hang_the_disk());
         (0..10).for_each(|_| drop(span!("s", text)));
     });
-    finished.assert_warned_once("stuck for two seconds");
+    finished.assert_warned(&["stuck for two seconds", "the trace has no end"]);
 }

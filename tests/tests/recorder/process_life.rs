@@ -65,7 +65,7 @@ fn a_file_of_an_earlier_process_with_the_same_id_is_kept() {
 }
 
 #[test]
-fn a_write_error_stops_the_recording_and_not_the_engine() {
+fn a_write_error_does_not_stop_the_engine_and_what_it_costs_is_counted() {
     let finished = Process::traced().env("PREFILL_TRACE_LIMIT", "8").run(|| {
         testkit::await_files();
         let limit = libc::rlimit { rlim_cur: 4096, rlim_max: 4096 };
@@ -74,8 +74,11 @@ fn a_write_error_stops_the_recording_and_not_the_engine() {
         (0..10_000).for_each(|_| drop(span!("s")));
         assert!(!flush(Duration::from_secs(60)));
     });
-    finished.assert_warned_once("File too large");
-    assert_eq!(finished.trace().count("trace.close"), 0);
+    finished.assert_warned(&["File too large", "could not be written"]);
+    let trace = finished.trace();
+    let written = trace.count("s") + trace.count("chunk.total");
+    assert_eq!(trace.count("trace.close"), 0);
+    assert_eq!(trace.one("trace.open")["pt_lost_at_end"], 10_002 - written);
 }
 
 #[test]
@@ -88,5 +91,5 @@ fn a_writer_that_is_stuck_is_a_write_error() {
         let _chunk = chunk(request());
         (0..10_000).for_each(|_| drop(span!("s")));
     });
-    finished.assert_warned_once("stuck for two seconds");
+    finished.assert_warned(&["stuck for two seconds", "the trace has no end"]);
 }

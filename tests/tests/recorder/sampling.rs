@@ -40,7 +40,12 @@ fn a_sample_of_nothing_records_nothing_in_any_scope() {
         (settings.sample, settings.scope) = (0.0, trace_runtime::Scope::All)
     };
     let trace = record_with(settings, |_| drop((chunk([Member::decode("A", 5, 1)]), span!("s"))));
-    assert_eq!((trace.accounts(), trace.rows.len()), ((0, 0), 2));
+    assert_eq!(trace.accounts(), (0, 0));
+    assert!(
+        trace.rows.iter().all(|row| row["phase"].as_str().unwrap().starts_with("trace.")),
+        "{}",
+        trace.text
+    );
 }
 
 #[test]

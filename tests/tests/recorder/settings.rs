@@ -46,7 +46,6 @@ fn a_bad_setting_stops_the_recording_with_one_line_that_names_it() {
         ("PREFILL_TRACE_SAMPLE", "NaN"),
         ("PREFILL_TRACE_MAX_BYTES", "2Q"),
         ("PREFILL_TRACE_MAX_BYTES", "100"),
-        ("PREFILL_TRACE_DIR", "/dev/null/traces"),
     ];
     Process::for_each(
         &cases,
@@ -58,6 +57,31 @@ fn a_bad_setting_stops_the_recording_with_one_line_that_names_it() {
             assert!(finished.trace().files.is_empty());
         },
     );
+}
+
+#[test]
+fn an_unusable_folder_is_named_and_the_spans_that_it_cost_are_counted() {
+    let finished = Process::traced()
+        .env("PREFILL_TRACE_DIR", "/dev/null/traces")
+        .run(|| (0..10_000).for_each(|_| drop((chunk(request()), span!("s")))));
+    finished.assert_warned(&["/dev/null/traces", "20000 span(s) could not be written"]);
+}
+
+#[test]
+fn a_misspelt_setting_is_named() {
+    let finished = Process::traced().env("PREFILL_TRACE_MOD", "serve").run(|| drop(chunk(request())));
+    finished.assert_warned_once("PREFILL_TRACE_MOD is not a setting");
+}
+
+#[test]
+fn a_rank_that_is_set_for_a_users_recorder_gets_no_second_file() {
+    let finished = Process::traced().run(|| {
+        trace_runtime::set_rank(3);
+        let recorder = Recorder::new(Settings::from_env().unwrap()).unwrap();
+        trace_runtime::set_group_rank("tp", 1);
+        drop(recorder.chunk(request()));
+    });
+    assert_eq!((finished.trace().files.len(), finished.trace().accounts()), (1, (1, 0)));
 }
 
 #[test]

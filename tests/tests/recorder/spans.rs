@@ -112,3 +112,20 @@ fn host_times_are_those_of_the_monotonic_clock() {
         assert!(bracket.contains(&start_ns) && bracket.contains(&end_ns), "{row} {bracket:?}");
     }
 }
+
+#[test]
+fn no_order_of_the_private_calls_can_garble_a_row() {
+    use trace_runtime::__private::open_span;
+    let trace = record(|| {
+        let _chunk = chunk(request());
+        drop(open_span(None, |_| {}));
+        drop(open_span(None, |draft| draft.field("\u{e9}", &u64::MAX)));
+        drop(open_span(Some("named"), |draft| {
+            draft.field("a", &1);
+            draft.name("again");
+            draft.field("b", &"\u{e9}");
+        }));
+    });
+    assert_eq!((trace.accounts(), trace.count("user.")), ((4, 0), 2));
+    assert_eq!(trace.one("named")["b"], "\u{e9}");
+}

@@ -204,9 +204,10 @@ impl Driver {
         check(unsafe { (self.exchange_capture_mode)(&mut mode) }).map(|()| mode)
     }
 
-    /// Names the current context. Unlike its address, this changes when it is reset.
-    pub(super) fn current_context_id(&self) -> Result<u64, Code> {
-        output(|id| unsafe { (self.context_id)(0, id) })
+    /// Names a context. Unlike its address, this changes when it is reset.
+    #[inline]
+    pub(super) fn context_id(&self, context: Handle) -> Result<u64, Code> {
+        output(|id| unsafe { (self.context_id)(context, id) })
     }
 
     pub(super) fn current_device(&self) -> Result<Device, Code> {

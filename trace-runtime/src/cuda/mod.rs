@@ -1,7 +1,8 @@
 //! The CUDA clock, as the engine's thread meets it.
 //!
-//! In steady state a span makes five driver calls here: a capture check, a stream id and a record
-//! at its start, and a capture check and a record at its end. Everything else is the poller's work.
+//! In steady state a span makes six driver calls here: a capture check, a stream id and a record
+//! at its start, and a context check, a capture check and a record at its end. Everything else is
+//! the poller's work.
 
 mod anchor;
 mod driver;
@@ -114,6 +115,8 @@ fn record_end(lane: &Lane, events: &Events) -> Result<(), Timing<'static>> {
     if stream.is_per_thread() && events.thread != thread_number() {
         return Err(Timing::Lost(Loss::ThreadChanged));
     }
+    // The span's events, and perhaps its stream, went with a context that was destroyed or reset inside it.
+    timer.check_context().map_err(|code| lost_to(lane, code))?;
     let attempt = || match timer.driver.is_capturing(stream.handle)? {
         true => Ok(Err(Timing::Captured)),
         false => timer.driver.record(pair.end, stream.handle).map(Ok),

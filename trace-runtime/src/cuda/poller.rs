@@ -97,8 +97,6 @@ impl<'a> Poller<'a> {
         false
     }
 
-    /// A primary context that was reset comes back at the same address, and using an event of its
-    /// earlier life crashes the driver. Its id tells the two apart.
     fn check_context(&mut self) -> Result<(), Code> {
         let driver = self.timer.driver;
         if !self.is_bound {
@@ -106,11 +104,7 @@ impl<'a> Poller<'a> {
             driver.bind(self.timer.context)?;
             self.is_bound = true;
         }
-        if driver.current_context_id()? == self.timer.context_id {
-            Ok(())
-        } else {
-            Err(Code::CONTEXT_DESTROYED)
-        }
+        self.timer.check_context()
     }
 
     /// `None` while the span's events are pending.

@@ -80,7 +80,14 @@ fn begin(lane: &Lane, span: &Submitted, start_ns: u64, has_started: bool) -> Opt
         }
     });
     let what = What::Gpu { layer: layer.as_ref(), has_started };
-    lane.flight.get()?.begin(Entry { start_ns, step: span.record.step, parent: None, packed, what })
+    lane.flight.get()?.begin(Entry {
+        start_ns,
+        thread: 0,
+        step: span.record.step,
+        parent: None,
+        packed,
+        what,
+    })
 }
 
 fn end(lane: &Lane, slot: Option<SlotIndex>) {

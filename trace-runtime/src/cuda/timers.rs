@@ -78,6 +78,17 @@ impl Timer {
         driver.set_capture_mode(mode).and(pair)
     }
 
+    /// A primary context that was reset comes back at the same address, and using an event of its
+    /// earlier life crashes the driver. Its id tells the two apart.
+    #[inline]
+    pub(super) fn check_context(&self) -> Result<(), Code> {
+        match self.driver.context_id(self.context) {
+            Ok(id) if id == self.context_id => Ok(()),
+            Ok(_) | Err(Code::INVALID_CONTEXT) => Err(Code::CONTEXT_DESTROYED),
+            Err(code) => Err(code),
+        }
+    }
+
     pub(super) fn recycle(&self, pair: EventPair) {
         // There are never more pairs than places in the lane, which is the pool's size.
         let _ = self.pool.push(pair);
@@ -163,7 +174,7 @@ impl Timers {
         stream_id: u64,
     ) -> Result<Arc<Timer>, Code> {
         let context = driver.stream_context(stream.handle)?;
-        let identify = || Ok((driver.current_context_id()?, driver.current_device()?));
+        let identify = || Ok((driver.context_id(context)?, driver.current_device()?));
         let (context_id, device) = driver.in_context(context, identify)?;
         let (mut known, limit) = (lock(&self.known), lane.core.settings.limit);
         let timer = match known.timers.iter().find(|timer| timer.context_id == context_id) {

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::opening::Opening;
+use super::opening::{Header, Opening};
 use super::rows::Totals;
 use crate::lane::MOST_CHUNKS;
 
@@ -58,12 +58,12 @@ impl Carried {
         }
     }
 
-    pub(super) fn header(&self, opening: &Opening<'_>, segment: u64) -> Vec<u8> {
-        let mut text = opening.row(segment, self.totals);
+    pub(super) fn header(&self, opening: &Opening<'_>, segment: u64) -> Header {
+        let mut header = opening.header(segment, self.totals);
         if segment > 0 {
             let begun = self.begun.values().filter(|begun| begun.is_written).map(|begun| &begun.row);
-            text.extend(self.standing.values().chain(begun).flatten());
+            header.text.extend(self.standing.values().chain(begun).flatten());
         }
-        text
+        header
     }
 }

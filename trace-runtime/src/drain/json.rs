@@ -1,5 +1,7 @@
 //! Appends JSON objects to a buffer.
 
+use std::ops::Range;
+
 use crate::fields::{Field, TensorShape, Value};
 
 pub(super) struct Object<'a> {
@@ -82,6 +84,14 @@ impl Object<'_> {
         integer(self.user_key(name, "_bytes"), elements.saturating_mul(tensor.element_bytes));
     }
 
+    /// Adds keys that are already text, and spaces after them. Returns where both lie in the buffer.
+    pub(super) fn padded(&mut self, keys: &[u8], spaces: usize) -> Range<usize> {
+        let start = self.text.len();
+        self.text.extend_from_slice(keys);
+        self.text.resize(self.text.len() + spaces, b' ');
+        start..self.text.len()
+    }
+
     pub(super) fn object(&mut self, name: &'static str, fill: impl FnOnce(&mut Object<'_>)) {
         Object::write(self.key(name), fill);
     }
@@ -92,6 +102,13 @@ impl Object<'_> {
         separated(text, b',', items, write);
         text.push(b']');
     }
+}
+
+/// Keys with no braces, each after its comma.
+pub(super) fn keys(fill: impl FnOnce(&mut Object<'_>)) -> Vec<u8> {
+    let mut text = Vec::new();
+    fill(&mut Object { text: &mut text });
+    text
 }
 
 fn separated<T>(text: &mut Vec<u8>, separator: u8, items: &[T], write: impl Fn(&mut Vec<u8>, &T)) {

@@ -29,10 +29,10 @@ struct PublishedClock {
 }
 
 /// What the rows so far account for.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Totals {
     written: u64,
-    lost: u64,
+    pub(super) lost: u64,
     skipped: u64,
     unsampled_chunks: u64,
     paused_chunks: u64,
@@ -44,6 +44,12 @@ impl Totals {
         row.put("written", self.written).put("lost", self.lost).put_if("pt_skipped", any(self.skipped));
         row.put_if("pt_unsampled_chunks", any(self.unsampled_chunks));
         row.put_if("pt_paused_chunks", any(self.paused_chunks));
+    }
+
+    /// How many spans have started, and are in none of these counts.
+    pub(super) fn unaccounted(self, lane: &Lane) -> u64 {
+        let started = lane.span_room.taken() + lane.losses.unnumbered.load(Relaxed);
+        started.saturating_sub(self.written + self.lost + self.skipped)
     }
 }
 
@@ -66,6 +72,11 @@ pub(super) fn write_row(text: &mut Vec<u8>, phase: &str, rank: u32, fill: impl F
     text.push(b'\n');
 }
 
+/// The end of a `trace.idle` row. It is as long for any time, so that it can be overwritten.
+pub(super) fn idle_ending(now_ns: u64) -> String {
+    format!(",\"pt_host_end_ns\":{now_ns:<20}}}\n")
+}
+
 impl<'a> Rows<'a> {
     pub(super) fn new(lane: &'a Lane) -> Self {
         let (text, carried, totals, clocks) = Default::default();
@@ -73,7 +84,7 @@ impl<'a> Rows<'a> {
     }
 
     fn row(&mut self, phase: &str, fill: impl FnOnce(&mut Object<'_>)) {
-        write_row(&mut self.text, phase, self.lane.placement.rank, fill);
+        write_row(&mut self.text, phase, self.lane.rank, fill);
     }
 
     fn standing_row(&mut self, kind: Standing, phase: &str, fill: impl FnOnce(&mut Object<'_>)) {
@@ -93,7 +104,7 @@ impl<'a> Rows<'a> {
     ) {
         // A phase computed at run time escapes the macros' check.
         let renamed = (!is_ours && is_reserved_phase(phase)).then(|| format!("user.{phase}"));
-        write_row(&mut self.text, renamed.as_deref().unwrap_or(phase), self.lane.placement.rank, |row| {
+        write_row(&mut self.text, renamed.as_deref().unwrap_or(phase), self.lane.rank, |row| {
             fill(row);
             fields.for_each_field(|name, value| row.field(name, value));
         });
@@ -250,12 +261,28 @@ impl<'a> Rows<'a> {
         self.lane.set_gauge(Gauge::Written, self.totals.written);
     }
 
+    /// Brings the counts up to date, with the rows for any losses among them.
+    pub(super) fn settle_totals(&mut self) -> Totals {
+        self.report_drops();
+        self.write_pending_gap();
+        self.count_omitted_chunks();
+        self.totals
+    }
+
+    /// Returns the row's length.
+    pub(super) fn idle(&mut self) -> usize {
+        let totals = self.totals;
+        let start = self.text.len();
+        self.row("trace.idle", |row| totals.write(row));
+        self.text.truncate(self.text.len() - "}\n".len());
+        self.text.extend_from_slice(idle_ending(monotonic_ns()).as_bytes());
+        self.text.len() - start
+    }
+
     pub(super) fn close(&mut self) {
         self.report_drops();
         self.write_pending_gap();
-        let Totals { written, lost, skipped, .. } = self.totals;
-        let started = self.lane.span_room.taken() + self.lane.losses.unnumbered.load(Relaxed);
-        let unfinished = started.saturating_sub(written + lost + skipped);
+        let unfinished = self.totals.unaccounted(self.lane);
         self.lose(None, self.lane.fault().unwrap_or(Loss::Unfinished), unfinished);
         self.write_pending_gap();
         self.count_omitted_chunks();

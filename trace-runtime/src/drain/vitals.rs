@@ -47,11 +47,10 @@ impl<'a> Vitals<'a> {
     pub(super) fn beat(&mut self, now: u64) {
         let lane = self.lane;
         self.next_ns = now + INTERVAL_NS;
-        lane.flight.get().inspect(|flight| flight.hold());
         lane.set_gauge(Gauge::UnixOffsetNs, os::unix_offset_ns());
         lane.set_gauge(Gauge::HeartbeatNs, now);
         lane.set_gauge(Gauge::QueueDepth, lane.span_room.in_use());
-        let tokens = lane.add_to_gauge(Gauge::Tokens, 0);
+        let tokens = lane.flight.get().map_or(0, |flight| flight.get(Gauge::Tokens));
         self.tokens.push_back((now, tokens));
         if self.tokens.len() > RATE_INTERVALS {
             self.tokens.pop_front();

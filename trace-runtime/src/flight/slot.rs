@@ -58,19 +58,17 @@ impl Slot<'_> {
     pub(super) fn end(&self, end: u64) {
         self.0[END].store(end.max(1), Release);
     }
+}
 
-    /// It uses relaxed loads and fences, which are all that read-only memory allows.
-    pub(super) fn read<const N: usize>(&self) -> Reading<N> {
-        let version = self.0[VERSION].load(Relaxed);
-        fence(Acquire);
-        let end = self.0[END].load(Relaxed);
-        let payload = std::array::from_fn(|at| self.0[PAYLOAD + at].load(Relaxed));
-        fence(Acquire);
-        match version {
-            _ if self.0[VERSION].load(Relaxed) != version => Reading::Overwritten,
-            0 => Reading::Unused,
-            _ if version % 2 == 1 => Reading::Torn,
-            _ => Reading::Whole { end, payload },
+impl<const N: usize> Reading<N> {
+    /// Judges three copies of a slot's words, made one after another. The words of one copy may have
+    /// been read in any order, so the record is taken from the second, and its version from the others.
+    pub(super) fn of(before: &[u64], copy: &[u64], after: &[u64]) -> Self {
+        match before[VERSION] {
+            version if after[VERSION] != version => Self::Overwritten,
+            0 => Self::Unused,
+            version if version % 2 == 1 => Self::Torn,
+            _ => Self::Whole { end: copy[END], payload: std::array::from_fn(|at| copy[PAYLOAD + at]) },
         }
     }
 }

@@ -1,18 +1,20 @@
-//! Reads a flight file from another process. Nothing in the file is trusted.
+//! Reads a flight file from another process. Nothing in the file is trusted. It is read and not
+//! mapped, since a mapped file that is truncated kills its reader.
 
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{Ordering::Acquire, fence};
 
-use memmap2::MmapOptions;
-
-use super::file::is_held;
 use super::layout::*;
 use super::slot::Reading;
-use crate::mapping::Words;
+use crate::locks::is_held;
 use crate::os::text_before_nul;
 use crate::packing::unpack_option;
+
+const SECTION_WORDS: usize = SLOTS_PER_SECTION * SLOT_WORDS;
+const ATTEMPTS_PER_SECTION: usize = 32;
 
 /// A copy of a flight file. Each record is whole, but they are from slightly different moments.
 pub struct FlightSnapshot {
@@ -31,8 +33,10 @@ pub struct FlightSnapshot {
 pub struct FlightRecord {
     /// Where it lies in the ring.
     pub slot: usize,
-    /// The section that holds it, which is one thread's.
+    /// The section that holds it.
     pub section: usize,
+    /// The number of the thread that started it. It is absent for the GPU, and in release one's rings.
+    pub thread: Option<u32>,
     /// Where its parent lay when it started.
     pub parent_slot: Option<usize>,
     /// Its phase. A name that was cut ends in `...`.
@@ -58,6 +62,10 @@ pub enum Place {
         prefix_tokens: u64,
         new_tokens: u64,
     },
+    /// Work that gets no rows, such as a decode step.
+    Unrecorded {
+        is_startup: bool,
+    },
     /// The oldest span of a stream that the GPU has not finished.
     Gpu {
         has_started: bool,
@@ -74,19 +82,23 @@ impl FlightSnapshot {
         }
         let file = File::open(path)?;
         let is_alive = is_held(&file)?;
-        let words = Words(MmapOptions::new().len(FILE_WORDS * 8).map_raw_read_only(&file)?);
-        let header: [u64; OPEN_ROW.start] = std::array::from_fn(|at| words[at].load(Relaxed));
+        let start = read_words(&file, 0, OPEN_ROW.end)?;
+        let header: [u64; OPEN_ROW.start] = std::array::from_fn(|at| start[at]);
         if header[..2] != SIGNATURE {
             return Err(foreign());
         }
-        let row: Vec<_> = words[OPEN_ROW].iter().flat_map(|word| word.load(Relaxed).to_ne_bytes()).collect();
+        let row: Vec<_> = start[OPEN_ROW].iter().flat_map(|word| word.to_ne_bytes()).collect();
         let mut snapshot =
             Self { is_alive, open_row: text_before_nul(&row), records: Vec::new(), unreadable: 0, header };
-        for index in 0..SECTIONS * SLOTS_PER_SECTION {
-            match slot(&words, index).read() {
-                Reading::Unused => {}
-                Reading::Torn | Reading::Overwritten => snapshot.unreadable += 1,
-                Reading::Whole { end, payload } => snapshot.records.push(decode(index, end, payload)),
+        for section in 0..SECTIONS {
+            for (reading, index) in
+                read_section(&file, section)?.into_iter().zip(section * SLOTS_PER_SECTION..)
+            {
+                match reading {
+                    Reading::Unused => {}
+                    Reading::Torn | Reading::Overwritten => snapshot.unreadable += 1,
+                    Reading::Whole { end, payload } => snapshot.records.push(decode(index, end, payload)),
+                }
             }
         }
         Ok(snapshot)
@@ -96,6 +108,34 @@ impl FlightSnapshot {
     pub fn gauge(&self, gauge: Gauge) -> u64 {
         self.header[gauge as usize]
     }
+}
+
+fn read_words(file: &File, first: usize, count: usize) -> io::Result<Vec<u64>> {
+    let mut bytes = vec![0; count * 8];
+    file.read_exact_at(&mut bytes, first as u64 * 8)?;
+    fence(Acquire);
+    Ok(bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect())
+}
+
+/// A busy thread can overwrite its whole section between two reads. Without its recent records, its
+/// open ones would look stuck, so the section is then read again.
+fn read_section(file: &File, section: usize) -> io::Result<Vec<Reading<PAYLOAD_WORDS>>> {
+    let copy = || read_words(file, OPEN_ROW.end + section * SECTION_WORDS, SECTION_WORDS);
+    let mut readings = Vec::new();
+    for _ in 0..ATTEMPTS_PER_SECTION {
+        let copies = [copy()?, copy()?, copy()?];
+        let read_slot = |index: usize| {
+            let [before, copy, after] = copies.each_ref().map(|words| &words[index * SLOT_WORDS..]);
+            Reading::of(before, copy, after)
+        };
+        readings = (0..SLOTS_PER_SECTION).map(read_slot).collect();
+        let has_ended_record =
+            readings.iter().any(|reading| matches!(reading, Reading::Whole { end: 1.., .. }));
+        if has_ended_record || !readings.contains(&Reading::Overwritten) {
+            break;
+        }
+    }
+    Ok(readings)
 }
 
 fn decode(slot: usize, end: u64, payload: [u64; PAYLOAD_WORDS]) -> FlightRecord {
@@ -114,7 +154,8 @@ fn decode(slot: usize, end: u64, payload: [u64; PAYLOAD_WORDS]) -> FlightRecord 
         layer: (flags & HAS_LAYER_NUMBER != 0)
             .then(|| (first as i64).to_string())
             .or(layer_name.map(String::from)),
-        step: unpack_option(step),
+        thread: Some((step >> THREAD_SHIFT) as u32).filter(|&thread| thread != 0),
+        step: unpack_option(step & ((1 << THREAD_SHIFT) - 1)),
         start_ns,
         end_ns: (end != 0).then_some(end),
         place: match flags {
@@ -122,6 +163,7 @@ fn decode(slot: usize, end: u64, payload: [u64; PAYLOAD_WORDS]) -> FlightRecord 
             _ if flags & (GPU_BEFORE | GPU_INSIDE) != 0 => {
                 Place::Gpu { has_started: flags & GPU_INSIDE != 0 }
             }
+            _ if flags & IS_UNRECORDED != 0 => Place::Unrecorded { is_startup: flags & IS_STARTUP != 0 },
             _ => Place::Span,
         },
     }
