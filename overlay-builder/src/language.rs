@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::edit::Insertion;
 use crate::matching::Placement;
 use crate::outline::Outline;
+use crate::recipe::Cache;
 use crate::{python, rust};
 
 pub(crate) const MOST_FILE_BYTES: usize = 16 << 20;
@@ -68,9 +69,10 @@ impl Language {
         text: &str,
         outline: &Outline,
         placements: &[Placement],
+        caches: &[Cache],
     ) -> Vec<Insertion> {
         match self {
-            Self::Python => python::insertions(text, outline, placements),
+            Self::Python => python::insertions(text, outline, placements, caches),
             Self::Rust => rust::insertions(text, placements),
         }
     }

@@ -1,12 +1,13 @@
 //! An on tree on disk, verified, as something that launches an engine needs to know it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
 use crate::language::Language;
 use crate::manifest::{Manifest, sha256};
+use crate::recipe::Kind;
 use crate::{python, rust};
 
 /// An on tree that has passed [`verify`](crate::verify).
@@ -48,6 +49,12 @@ impl Overlay {
     /// The path and the base's SHA-256 of each file that came from the source.
     pub fn bases(&self) -> impl Iterator<Item = (&str, &str)> {
         self.manifest.bases()
+    }
+
+    /// The files in which it opens a chunk.
+    pub fn chunk_files(&self) -> BTreeSet<&str> {
+        let chunks = self.manifest.probes.iter().filter(|probe| probe.kind == Kind::Chunk);
+        chunks.map(|probe| &*probe.file).collect()
     }
 
     /// One hash over all of [`bases`](Self::bases).

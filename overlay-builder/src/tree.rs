@@ -52,7 +52,7 @@ impl Tree {
         }
         let placed = matches.by_file.iter().filter(|_| on).collect::<Vec<_>>();
         let edit = |&(&path, placements): &(&&str, &Vec<_>)| {
-            instrument(recipe.language, &candidates.parsed[path], placements)
+            instrument(recipe, &candidates.parsed[path], placements)
                 .with_context(|| format!("cannot instrument {path}"))
         };
         for (&(&path, _), edited) in placed.iter().zip(placed.par_iter().map(edit).collect::<Vec<_>>()) {
@@ -109,8 +109,8 @@ impl Tree {
     /// package that was installed with this program.
     pub fn add_runtime(&mut self, wheel: Option<&Path>) -> Result<()> {
         let Manifest { on, language, overlay, probes, .. } = &self.manifest;
-        let phases: BTreeSet<_> =
-            probes.iter().filter(|probe| probe.kind != Kind::Chunk).map(|probe| &*probe.phase).collect();
+        let has_own_rows = |probe: &&ProbeRecord| matches!(probe.kind, Kind::Probe | Kind::Note);
+        let phases: BTreeSet<_> = probes.iter().filter(has_own_rows).map(|probe| &*probe.phase).collect();
         let runtime = match (on, language) {
             (false, _) => BTreeMap::new(),
             (true, Language::Python) => python::runtime(wheel, overlay, &phases)?,
@@ -179,8 +179,9 @@ impl Tree {
     }
 }
 
-fn instrument(language: Language, file: &Parsed, placements: &[Placement]) -> Result<(Vec<u8>, Inserted)> {
-    let insertions = language.insertions(&file.text, &file.outline, placements);
+fn instrument(recipe: &Recipe, file: &Parsed, placements: &[Placement]) -> Result<(Vec<u8>, Inserted)> {
+    let language = recipe.language;
+    let insertions = language.insertions(&file.text, &file.outline, placements, &recipe.caches);
     let is_utf8 = file.text.as_bytes() == file.content.bytes;
     let fits = is_utf8 || insertions.iter().all(|insertion| insertion.text.is_ascii());
     ensure!(fits, "it is not UTF-8, so the recipe's expressions for it must be ASCII");

@@ -45,6 +45,11 @@ fn variable(py: Python<'_>) -> PyResult<&[Py<PyAny>; 2]> {
     })
 }
 
+/// Called at import, since a later import can fail for want of a file descriptor.
+pub(crate) fn prepare(py: Python<'_>) -> PyResult<()> {
+    variable(py).map(drop)
+}
+
 /// Each generator frame's latest scope. It is only locked with the GIL held, and never across a call.
 fn generators() -> MutexGuard<'static, BTreeMap<usize, Py<Scope>>> {
     static GENERATORS: Mutex<BTreeMap<usize, Py<Scope>>> = Mutex::new(BTreeMap::new());

@@ -1,6 +1,6 @@
 //! Evaluates what the caller said about a span, a chunk or a note, and starts it.
 //!
-//! The public API passes values, and a mistake in them raises. Overlays pass lambdas (`is_lazy`),
+//! The public API passes values, and a mistake in them raises in strict mode. Overlays pass lambdas (`is_lazy`),
 //! and whatever goes wrong in one costs only that field or chunk.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -9,13 +9,16 @@ use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 use trace_runtime::__private::{
-    ChunkDraft, Draft, RowKind, Value, Work, is_active, is_reserved_field, is_reserved_phase,
+    ChunkDraft, Draft, RowKind, SKIPPED_STEP, Value, Work, declare_group_rank, is_active, is_reserved_field,
+    is_reserved_phase, watch, watch_collective,
 };
-use trace_runtime::Stream;
+use trace_runtime::{Member, Stream};
 
 use crate::context::{self, Place};
-use crate::hooks;
-use crate::values::{self, contained};
+use crate::errors::{contained, contained_when_serving, or_else};
+use crate::{hooks, values};
+
+const CHUNK: &str = "a chunk";
 
 pub(crate) struct Details {
     pub(crate) fields: Option<Py<PyDict>>,
@@ -26,6 +29,12 @@ pub(crate) struct Details {
 pub(crate) struct Batch {
     pub(crate) members: Py<PyAny>,
     pub(crate) when: Option<Py<PyAny>>,
+    pub(crate) groups: Option<Py<PyDict>>,
+}
+
+pub(crate) struct Watched {
+    pub(crate) phase: Py<PyString>,
+    pub(crate) is_startup: bool,
     pub(crate) groups: Option<Py<PyDict>>,
 }
 
@@ -106,49 +115,93 @@ impl Details {
         place: &Place<'_>,
         phase: &str,
     ) -> PyResult<Option<Work>> {
-        let Some(mut draft) = self.draft(py, place, phase)? else { return Ok(None) };
+        let Some(mut draft) = self.draft(py, place, phase)? else {
+            return Ok(place.with_nesting(|outer| watch_collective(outer, phase)));
+        };
         if draft.wants_stream() {
             draft.stream(&self.stream(py, phase)?);
         }
         draft.start().map(Some).map_err(|refusal| PyRuntimeError::new_err(refusal.to_string()))
     }
 
-    pub(crate) fn start_chunk(&self, py: Python<'_>, batch: &Batch) -> PyResult<Option<Work>> {
-        const CHUNK: &str = "a chunk";
+    pub(crate) fn start_chunk(
+        &self,
+        py: Python<'_>,
+        place: &Place<'_>,
+        batch: &Batch,
+    ) -> PyResult<Option<Work>> {
         self.visit_fields(py, CHUNK, RowKind::Chunk, None::<fn(&str, Value<'_>)>)?;
         let Some(mut draft) = ChunkDraft::new(None) else { return Ok(None) };
-        let holds = |when: &Py<PyAny>| {
-            self.evaluate(("when", CHUNK), when.bind(py), |flag| values::on_host(flag)?.is_truthy())
-        };
-        if batch.when.as_ref().map(holds).transpose()?.is_some_and(|holds| holds != Some(true)) {
-            return Ok(None);
+        let members = self.members(py, batch)?;
+        let is_skipped = members.is_none();
+        draft.members(members.unwrap_or_default());
+        let is_timed = !is_skipped && draft.is_timed();
+        hooks::prepare_process(py)?;
+        if let Some(groups) = &batch.groups
+            && is_time_for_groups(is_timed)
+        {
+            declare_groups(groups.bind(py), is_timed)?;
         }
-        let Some(members) = self.evaluate(("members", CHUNK), batch.members.bind(py), values::members)?
-        else {
-            return Ok(None);
-        };
-        draft.members(members);
-        if draft.is_timed() {
-            hooks::prepare_process(py)?;
-            static PLACED_PROCESS: AtomicU32 = AtomicU32::new(0);
-            let is_first =
-                |_: &&Py<PyDict>| PLACED_PROCESS.swap(std::process::id(), Relaxed) != std::process::id();
-            for (group, position) in batch.groups.iter().filter(is_first).flat_map(|groups| groups.bind(py)) {
-                let group = group.cast::<PyString>()?.to_str()?;
-                self.evaluate((group, CHUNK), &position, |position| {
-                    position.extract().map(|position| trace_runtime::set_group_rank(group, position))
-                })?;
-            }
-            self.visit_fields(
-                py,
-                CHUNK,
-                RowKind::Chunk,
-                Some(|name: &str, value: Value<'_>| draft.field(name, &value)),
-            )?;
+        if is_skipped {
+            return Ok(place.with_nesting(|outer| watch(outer, SKIPPED_STEP, false)));
+        }
+        if is_timed {
+            let add = |name: &str, value: Value<'_>| draft.field(name, &value);
+            self.visit_fields(py, CHUNK, RowKind::Chunk, Some(add))?;
             draft.stream(&self.stream(py, CHUNK)?);
         }
         Ok(Some(draft.start()))
     }
+
+    /// `None` if `when` leaves the step out, or if a lambda failed.
+    fn members(&self, py: Python<'_>, batch: &Batch) -> PyResult<Option<Vec<Member>>> {
+        if let Some(when) = &batch.when {
+            let holds =
+                self.evaluate(("when", CHUNK), when.bind(py), |flag| values::on_host(flag)?.is_truthy())?;
+            if holds != Some(true) {
+                return Ok(None);
+            }
+        }
+        self.evaluate(("members", CHUNK), batch.members.bind(py), values::members)
+    }
+}
+
+/// True at a process's first step. A dummy step may come before the engine's groups exist, so it is
+/// true again at the first timed one.
+fn is_time_for_groups(is_timed: bool) -> bool {
+    // Each holds a process id, since a forked child has its own first steps.
+    static HAS_STEPPED: AtomicU32 = AtomicU32::new(0);
+    static HAS_TIMED: AtomicU32 = AtomicU32::new(0);
+    let pid = std::process::id();
+    let is_first_step = HAS_STEPPED.swap(pid, Relaxed) != pid;
+    let is_first_timed = is_timed && HAS_TIMED.swap(pid, Relaxed) != pid;
+    is_first_step || is_first_timed
+}
+
+/// Evaluates a recipe's `groups`. A failure is said only if there will be no later try.
+fn declare_groups(groups: &Bound<'_, PyDict>, is_last_try: bool) -> PyResult<()> {
+    let py = groups.py();
+    for (group, position) in groups {
+        let group = group.cast::<PyString>()?.to_str()?;
+        let declared = position.call0().and_then(|position| position.extract());
+        let declared = declared.map(|position| declare_group_rank(group, position));
+        if is_last_try {
+            contained(py, group, CHUNK, declared)?;
+        } else {
+            or_else(py, declared, || Ok(()))?;
+        }
+    }
+    Ok(())
+}
+
+/// Marks a recipe's `[[watch]]` in the flight ring.
+pub(crate) fn start_watch(py: Python<'_>, place: &Place<'_>, watched: &Watched) -> PyResult<Option<Work>> {
+    hooks::prepare_process(py)?;
+    if let Some(groups) = &watched.groups {
+        declare_groups(groups.bind(py), false)?;
+    }
+    let phase = watched.phase.bind(py).to_str()?;
+    Ok(place.with_nesting(|outer| watch(outer, phase, watched.is_startup)))
 }
 
 fn write_note(py: Python<'_>, phase: &str, fields: Option<Py<PyDict>>, is_lazy: bool) -> PyResult<()> {
@@ -160,7 +213,10 @@ fn write_note(py: Python<'_>, phase: &str, fields: Option<Py<PyDict>>, is_lazy: 
 
 #[pyfunction]
 pub(crate) fn note(py: Python<'_>, phase: &str, fields: Option<Py<PyDict>>) -> PyResult<()> {
-    if is_active() { write_note(py, phase, fields, false) } else { Ok(()) }
+    if !is_active() {
+        return Ok(());
+    }
+    contained_when_serving(py, "a note", write_note(py, phase, fields, false)).map(drop)
 }
 
 /// Writes a note for each table of lambdas that `tables(result)` yields.
@@ -168,10 +224,10 @@ pub(crate) fn note(py: Python<'_>, phase: &str, fields: Option<Py<PyDict>>) -> P
 pub(crate) fn notes(result: &Bound<'_, PyAny>, phase: &str, tables: &Bound<'_, PyAny>) -> PyResult<()> {
     let py = result.py();
     let nothing_more = Details { fields: None, stream: None, is_lazy: true };
-    if !is_active() || nothing_more.draft(py, &context::current(py)?, phase)?.is_none() {
-        return Ok(());
-    }
     let write_all = || {
+        if !is_active() || nothing_more.draft(py, &context::current(py)?, phase)?.is_none() {
+            return Ok(());
+        }
         // Reading an iterator would leave it empty for the engine.
         if result.hasattr(pyo3::intern!(py, "__next__"))? {
             return Err(PyValueError::new_err("the result is an iterator, which a note must not consume"));

@@ -6,7 +6,8 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyDict};
 use trace_runtime::Stream;
 
-use crate::values::{self, contained};
+use crate::errors::contained;
+use crate::values;
 
 struct Hooks {
     prepare_process: Py<PyAny>,

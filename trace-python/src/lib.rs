@@ -3,8 +3,10 @@
 
 mod context;
 mod describe;
+mod errors;
 mod hooks;
 mod scope;
+mod thread_exit;
 mod values;
 
 #[pyo3::pymodule(gil_used = true)]
@@ -19,7 +21,24 @@ mod _native {
     #[pymodule_export]
     use crate::hooks::set_hooks;
     #[pymodule_export]
-    use crate::scope::{ChunkHandle, Scope, begin, chunk, current_chunk, execution, span, timed};
+    use crate::scope::{ChunkHandle, Scope, begin, chunk, current_chunk, execution, span, timed, watch};
+
+    #[pymodule_init]
+    fn prepare(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        crate::context::prepare(module.py())?;
+        crate::errors::prepare(module.py())
+    }
+
+    #[pyfunction]
+    fn announce_process() {
+        runtime::announce_process();
+    }
+
+    /// Calls a function of ours, and keeps its errors from the engine.
+    #[pyfunction]
+    fn contained(what: &str, function: &Bound<'_, PyAny>) -> PyResult<Option<Py<PyAny>>> {
+        crate::errors::contained(function.py(), what, "", function.call0().map(Bound::unbind))
+    }
 
     #[pyfunction]
     fn is_active() -> bool {
@@ -38,8 +57,15 @@ mod _native {
     }
 
     #[pyfunction]
-    fn set_rank(rank: u32) {
+    fn set_rank(py: Python<'_>, rank: u32) -> PyResult<()> {
+        prepare_to_announce(py)?;
         trace_runtime::set_rank(rank);
+        Ok(())
+    }
+
+    /// Declaring a rank opens its file. This asks the environment, so as not to fix the settings yet.
+    fn prepare_to_announce(py: Python<'_>) -> PyResult<()> {
+        if runtime::switched_on().unwrap_or(false) { crate::hooks::prepare_process(py) } else { Ok(()) }
     }
 
     #[pyfunction]
@@ -48,8 +74,10 @@ mod _native {
     }
 
     #[pyfunction]
-    fn set_group_rank(group: &str, position: u32) {
+    fn set_group_rank(py: Python<'_>, group: &str, position: u32) -> PyResult<()> {
+        prepare_to_announce(py)?;
         trace_runtime::set_group_rank(group, position);
+        Ok(())
     }
 
     #[pyfunction]
@@ -66,7 +94,7 @@ mod _native {
     fn declare_compiled_away(phase: &str) {
         runtime::declare_compiled_away(phase);
         if phase == "chunk.total" && runtime::is_active() {
-            crate::values::warn_once(
+            crate::errors::warn_once(
                 phase,
                 "torch.compile compiled a chunk away, so that step is not recorded; open the chunk outside \
                  the compiled function",

@@ -8,12 +8,14 @@ use pyo3::types::{PyDict, PyString, PyTuple};
 use trace_runtime::__private::{Nesting, Work, is_active};
 
 use crate::context::{self, Links};
-use crate::describe::{Batch, Details};
+use crate::describe::{Batch, Details, Watched, start_watch};
+use crate::errors::contained_when_serving;
 
 /// What entering a scope will do.
 enum Plan {
     Span(Py<PyString>, Details),
     Chunk(Batch, Details),
+    Watch(Watched),
     Execution,
     Join(Option<Box<Nesting>>),
 }
@@ -43,12 +45,31 @@ impl Scope {
     fn open(scope: &Bound<'_, Self>, generator: impl FnOnce() -> PyResult<Option<usize>>) -> PyResult<()> {
         let py = scope.py();
         let plan = scope.borrow_mut().plan.take();
-        let plan = plan
-            .ok_or_else(|| PyRuntimeError::new_err("a span or chunk can be entered once; make a new one"))?;
+        let opened = match &plan {
+            Some(plan) => Self::follow(scope, plan, generator),
+            None => Err(PyRuntimeError::new_err("a span or chunk can be entered once; make a new one")),
+        };
+        opened.or_else(|error| {
+            let what = match &plan {
+                Some(Plan::Span(phase, _)) => format!("the span `{}`", phase.bind(py).to_string_lossy()),
+                Some(Plan::Chunk(..)) => "a chunk".into(),
+                _ => "a `with` block".into(),
+            };
+            contained_when_serving(py, &what, Err::<(), _>(error)).map(drop)
+        })
+    }
+
+    fn follow(
+        scope: &Bound<'_, Self>,
+        plan: &Plan,
+        generator: impl FnOnce() -> PyResult<Option<usize>>,
+    ) -> PyResult<()> {
+        let py = scope.py();
         let place = context::current(py)?;
-        let work = match &plan {
+        let work = match plan {
             Plan::Span(phase, details) => details.start_span(py, &place, phase.bind(py).to_str()?)?,
-            Plan::Chunk(batch, details) => details.start_chunk(py, batch)?,
+            Plan::Chunk(batch, details) => details.start_chunk(py, &place, batch)?,
+            Plan::Watch(watched) => start_watch(py, &place, watched)?,
             Plan::Join(nesting) => nesting.as_deref().cloned().map(Work::entering),
             Plan::Execution => place.with_nesting(|nesting| nesting.cloned()).map(Work::entering),
         };
@@ -155,6 +176,11 @@ pub(crate) fn chunk(
 }
 
 #[pyfunction]
+pub(crate) fn watch(phase: Py<PyString>, is_startup: bool, groups: Option<Py<PyDict>>) -> Scope {
+    Scope::planned(Plan::Watch(Watched { phase, is_startup, groups }))
+}
+
+#[pyfunction]
 pub(crate) fn execution() -> Scope {
     Scope::planned(Plan::Execution)
 }
@@ -168,7 +194,8 @@ pub(crate) fn begin(chunk: &Bound<'_, PyAny>) -> PyResult<()> {
         PyRuntimeError::new_err(
             "nothing would close this chunk; decorate the function with @execution, or use `with chunk(...)`",
         )
-    })?;
+    });
+    let Some(execution) = contained_when_serving(py, "`begin`", execution)? else { return Ok(()) };
     let earlier = execution.borrow_mut().begun.replace(chunk.clone().unbind());
     if let Some(earlier) = earlier {
         Scope::close(earlier.bind(py), false);

@@ -1,42 +1,15 @@
 //! Turns Python objects into fields, members and streams. No tensor's values are read, nothing is
 //! turned into text with `str`, and no object is kept.
 
-use std::collections::BTreeSet;
-use std::sync::Mutex;
-
-use pyo3::exceptions::{PyException, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyString};
 use smallvec::SmallVec;
-use trace_runtime::__private::{Value, warn};
+use trace_runtime::__private::Value;
 use trace_runtime::{Member, Stream, TensorShape};
 
-pub(crate) fn warn_once(key: &str, message: impl std::fmt::Display) {
-    static WARNED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    if WARNED.lock().is_ok_and(|mut warned| warned.insert(key.into())) {
-        warn(message);
-    }
-}
-
-/// Keeps an error of ours, or of a recipe, from the engine. `KeyboardInterrupt` and `SystemExit`
-/// are the engine's, and pass.
-pub(crate) fn contained<T>(
-    py: Python<'_>,
-    what: &str,
-    phase: &str,
-    result: PyResult<T>,
-) -> PyResult<Option<T>> {
-    match result {
-        Err(error) if error.is_instance_of::<PyException>(py) => {
-            let subject = if phase.is_empty() { what.into() } else { format!("`{what}` of {phase}") };
-            let cause = error.to_string().replace('\n', " ");
-            warn_once(&subject, format_args!("{subject} failed, so it is left out (said once): {cause}"));
-            Ok(None)
-        }
-        result => result.map(Some),
-    }
-}
+use crate::errors::or_else;
 
 pub(crate) fn with_field(object: &Bound<'_, PyAny>, add: &mut dyn FnMut(Value<'_>)) -> PyResult<()> {
     if let Some(number) = object.is_exact_instance_of::<PyInt>().then(|| object.extract().ok()).flatten() {
@@ -91,9 +64,10 @@ fn with_tensor(
 
 /// Refuses a tensor on a GPU, since reading one waits for its stream.
 pub(crate) fn on_host<'a, 'py>(object: &'a Bound<'py, PyAny>) -> PyResult<&'a Bound<'py, PyAny>> {
-    let is_cuda = intern!(object.py(), "is_cuda");
+    let py = object.py();
     if !object.is_instance_of::<PyInt>()
-        && object.getattr_opt(is_cuda)?.is_some_and(|flag| flag.is_truthy().unwrap_or(true))
+        && let Some(is_cuda) = object.getattr_opt(intern!(py, "is_cuda"))?
+        && or_else(py, is_cuda.is_truthy(), || Ok(true))?
     {
         return Err(PyTypeError::new_err(
             "reading a CUDA tensor would synchronize; use a copy that is on the host",
@@ -108,12 +82,13 @@ pub(crate) fn members(batch: &Bound<'_, PyAny>) -> PyResult<Vec<Member>> {
         let ([id, prefix, new], [] | [_]) = parts.split_first_chunk().ok_or_else(bad_member)? else {
             return Err(bad_member());
         };
-        let count = |tokens| on_host(tokens)?.extract::<usize>().map_err(|_| bad_member());
+        let count = |tokens| or_else(batch.py(), on_host(tokens)?.extract::<usize>(), || Err(bad_member()));
         let (prefix, new) = (count(prefix)?, count(new)?);
         let is_prefilling = parts.get(3).map(|flag| on_host(flag)?.is_truthy()).transpose()?;
         Ok(match is_prefilling {
             Some(false) => Member::decode("", prefix, new),
-            _ if id.is_none() => Member::unnamed(prefix, new),
+            Some(true) if id.is_none() => Member::unnamed_prefill(prefix, new),
+            None if id.is_none() => Member::unnamed(prefix, new),
             _ => Member::prefill(on_host(id)?.str()?.to_string_lossy(), prefix, new),
         })
     };
@@ -130,9 +105,10 @@ pub(crate) fn stream(object: &Bound<'_, PyAny>) -> PyResult<Option<Stream>> {
     if object.is_none() {
         return Ok(None);
     }
-    let handle = object.extract().or_else(|_| object.getattr(intern!(object.py(), "cuda_stream"))?.extract());
-    let handle = handle.map_err(|_| {
-        PyTypeError::new_err("a stream is a CUstream handle as an int, or a torch.cuda.Stream")
+    let py = object.py();
+    let handle = or_else(py, object.extract(), || object.getattr(intern!(py, "cuda_stream"))?.extract());
+    let handle = or_else(py, handle, || {
+        Err(PyTypeError::new_err("a stream is a CUstream handle as an int, or a torch.cuda.Stream"))
     })?;
     // SAFETY: Python cannot prove it. The API asks for a live handle, as PyTorch's own does.
     Ok(Some(unsafe { Stream::from_raw(handle) }))

@@ -12,7 +12,7 @@ use crate::edit::{Insertion, Order, enclose};
 use crate::manifest::PENDING_HASH;
 use crate::matching::Placement;
 use crate::outline::{Block, Line, Outline};
-use crate::recipe::Kind;
+use crate::recipe::{Cache, Kind};
 use crate::sites::{Site, extent};
 
 /// Added after a line's own indentation. Spaces keep any mix of tabs and spaces consistent.
@@ -25,7 +25,12 @@ struct With<'a> {
     manager: String,
 }
 
-pub(crate) fn insertions(text: &str, outline: &Outline, placements: &[Placement]) -> Vec<Insertion> {
+pub(crate) fn insertions(
+    text: &str,
+    outline: &Outline,
+    placements: &[Placement],
+    caches: &[Cache],
+) -> Vec<Insertion> {
     let (mut insertions, mut withs, mut executions) = (Vec::new(), Vec::new(), BTreeSet::new());
     for placement in placements {
         let (body, rank) = (&placement.function.blocks[0], placement.rank);
@@ -35,7 +40,12 @@ pub(crate) fn insertions(text: &str, outline: &Outline, placements: &[Placement]
             manager,
         };
         let (kind, arguments) = (placement.entry.kind, arguments(placement));
-        let manager = format!("{PROBES}.{}({arguments})", if kind == Kind::Chunk { "chunk" } else { "span" });
+        let function = match kind {
+            Kind::Watch => "watch",
+            Kind::Chunk => "chunk",
+            Kind::Probe | Kind::Note => "span",
+        };
+        let manager = format!("{PROBES}.{function}({arguments})");
         match (placement.site, kind) {
             (Site::Whole, Kind::Note) => {
                 let note =
@@ -70,7 +80,7 @@ pub(crate) fn insertions(text: &str, outline: &Outline, placements: &[Placement]
         .find(['\n', '\r'])
         .map_or("\n", |at| &text[at..at + 1 + usize::from(text[at..].starts_with("\r\n"))]);
     let layout = Layout { text, lines: &outline.lines, newline };
-    insertions.push(layout.header(outline.first_statement));
+    insertions.push(layout.header(outline.first_statement, caches));
     insertions.extend(layout.indent(withs));
     insertions
 }
@@ -93,6 +103,9 @@ fn arguments(placement: &Placement) -> String {
         named("stream", &entry.stream),
     );
     let arguments = match entry.kind {
+        Kind::Watch => {
+            vec![phase, entry.is_startup.then(|| "startup=True".into()), named_table("groups", &entry.groups)]
+        }
         Kind::Probe => vec![phase, fields, stream],
         Kind::Chunk => vec![
             entry.members.as_ref().map(lazy),
@@ -109,6 +122,15 @@ fn arguments(placement: &Placement) -> String {
         }
     };
     arguments.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+fn caches_argument(caches: &[Cache]) -> String {
+    let tuple = |cache: &Cache| {
+        let unset: Vec<_> = cache.unset.iter().map(|name| string(name)).collect();
+        format!("({}, {}, [{}])", string(&cache.variable), string(&cache.default), unset.join(", "))
+    };
+    let tuples: Vec<_> = caches.iter().map(tuple).collect();
+    if tuples.is_empty() { String::new() } else { format!(", caches=[{}]", tuples.join(", ")) }
 }
 
 /// A literal in ASCII, which is the same in any encoding.
@@ -144,9 +166,10 @@ impl Layout<'_> {
         self.text[line.indentation.clone()].rsplit('\x0c').next().unwrap_or_default()
     }
 
-    fn header(&self, first_statement: usize) -> Insertion {
+    fn header(&self, first_statement: usize, caches: &[Cache]) -> Insertion {
+        let caches = caches_argument(caches);
         let header =
-            format!("import prefill_trace._probes as {PROBES}; {PROBES}.overlay(\"{PENDING_HASH}\")");
+            format!("import prefill_trace._probes as {PROBES}; {PROBES}.overlay(\"{PENDING_HASH}\"{caches})");
         let (at, end) = match self.line_of(first_statement) {
             line if line.first_token == first_statement => (line.indentation.start, self.newline),
             _ => (first_statement, "; "),

@@ -37,7 +37,7 @@ fn strip_block(block: &mut Suite) {
             Stmt::With(with)
                 if !with.is_async
                     && matches!(&with.items[..], [only] if only.optional_vars.is_none()
-                        && probe_call(&only.context_expr, &["span", "chunk", "execution"]).is_some()) =>
+                        && probe_call(&only.context_expr, &["span", "chunk", "execution", "watch"]).is_some()) =>
             {
                 block.extend(with.body);
             }

@@ -28,7 +28,7 @@ impl From<Spelling> for OneOrMany {
     }
 }
 
-/// The keys of all three kinds, as written.
+/// The keys of all kinds, as written.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Table {
@@ -51,11 +51,13 @@ pub(super) struct Table {
     stream: Option<String>,
     fields: Option<BTreeMap<String, String>>,
     groups: Option<BTreeMap<String, String>>,
+    startup: Option<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Kind {
+    Watch,
     Chunk,
     Probe,
     Note,
@@ -64,6 +66,7 @@ pub(crate) enum Kind {
 impl std::fmt::Display for Kind {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(match self {
+            Self::Watch => "[[watch]]",
             Self::Chunk => "[[chunk]]",
             Self::Probe => "[[probe]]",
             Self::Note => "[[note]]",
@@ -102,6 +105,9 @@ pub(crate) struct Entry {
     pub(crate) stream: Option<String>,
     pub(crate) fields: Vec<(String, String)>,
     pub(crate) groups: Vec<(String, String)>,
+    // Left out when false, so that a recipe keeps the hash that it had before this key existed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_startup: bool,
 }
 
 impl Entry {
@@ -127,6 +133,10 @@ impl Entry {
         }
         let files = table.file.0.iter().map(|file| inside_source(file)).collect::<Result<Vec<_>>>()?;
         let language = language_of(&files)?;
+        ensure!(
+            kind != Kind::Watch || language == Language::Python,
+            "a [[watch]] is for Python; in Rust, a [[chunk]] with `when = \"false\"` is watched in the same way"
+        );
         let expression = |key: &str, text: &str| {
             language
                 .expression(text)
@@ -174,20 +184,23 @@ impl Entry {
             stream: optional_expression("stream", table.stream)?,
             fields: named_expressions(table.fields)?,
             groups: named_expressions(table.groups)?,
+            is_startup: table.startup.unwrap_or(false),
         })
     }
 }
 
 fn refuse_keys_of_other_kinds(kind: Kind, table: &Table) -> Result<()> {
-    use Kind::{Chunk, Note, Probe};
-    let keys: [(&str, bool, &[Kind]); 10] = [
-        ("call", table.call.is_some(), &[Chunk, Probe]),
+    use Kind::{Chunk, Note, Probe, Watch};
+    let keys: [(&str, bool, &[Kind]); 12] = [
+        ("call", table.call.is_some(), &[Chunk, Probe, Watch]),
         ("from", table.from.is_some(), &[Probe]),
         ("to", table.to.is_some(), &[Probe]),
         ("after", table.after.is_some(), &[Chunk, Note]),
-        ("phase", table.phase.is_some(), &[Probe, Note]),
+        ("phase", table.phase.is_some(), &[Probe, Note, Watch]),
         ("members", table.members.is_some(), &[Chunk]),
-        ("groups", table.groups.is_some(), &[Chunk]),
+        ("groups", table.groups.is_some(), &[Chunk, Watch]),
+        ("startup", table.startup.is_some(), &[Watch]),
+        ("fields", table.fields.is_some(), &[Probe, Chunk, Note]),
         ("when", table.when.is_some(), &[Chunk, Note]),
         ("each", table.each.is_some(), &[Note]),
         ("stream", table.stream.is_some(), &[Chunk, Probe]),

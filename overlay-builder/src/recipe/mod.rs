@@ -1,5 +1,6 @@
 //! Recipes: finding them, reading them, and following `extends`.
 
+mod cache;
 mod entry;
 
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ use crate::language::Language;
 use crate::manifest::sha256;
 use crate::outline::LineNumbers;
 use crate::text::read_text;
+pub(crate) use cache::Cache;
 pub(crate) use entry::{Anchor, Entry, Kind};
 use entry::{OneOrMany, Table};
 
@@ -30,8 +32,9 @@ pub struct Recipe {
     pub package: String,
     /// That package's language.
     pub language: Language,
-    /// Chunks, then probes, then notes: the order in which they nest.
+    /// Watches, chunks, probes, then notes: the order in which they nest.
     pub(crate) entries: Vec<Entry>,
+    pub(crate) caches: Vec<Cache>,
 }
 
 #[derive(Deserialize)]
@@ -49,6 +52,10 @@ struct Document {
     probe: Vec<Spanned<Table>>,
     #[serde(default)]
     note: Vec<Spanned<Table>>,
+    #[serde(default)]
+    watch: Vec<Spanned<Table>>,
+    #[serde(default)]
+    cache: Vec<Spanned<Cache>>,
 }
 
 #[derive(PartialEq)]
@@ -77,6 +84,7 @@ struct Loader {
     read: Vec<Origin>,
     package: Option<String>,
     entries: Vec<Entry>,
+    caches: Vec<Cache>,
 }
 
 impl Loader {
@@ -107,13 +115,20 @@ impl Loader {
         }
         self.read.extend(self.reading.pop());
         self.package = document.package.or(self.package.take());
-        for (kind, tables) in
-            [(Kind::Chunk, document.chunk), (Kind::Probe, document.probe), (Kind::Note, document.note)]
-        {
+        for (kind, tables) in [
+            (Kind::Watch, document.watch),
+            (Kind::Chunk, document.chunk),
+            (Kind::Probe, document.probe),
+            (Kind::Note, document.note),
+        ] {
             for table in tables {
                 let place = place(table.span().start);
                 self.entries.push(Entry::new(kind, table.into_inner(), place.clone()).context(place)?);
             }
+        }
+        for cache in document.cache {
+            let place = place(cache.span().start);
+            self.caches.push(cache.into_inner().checked().context(place)?);
         }
         Ok((document.name, document.description))
     }
@@ -156,7 +171,7 @@ impl Recipe {
         crate::depth::on_large_stacks(|| {
             let mut loader = Loader::default();
             let (name, description) = loader.add(Origin::of(reference, Path::new(""))?)?;
-            let Loader { package, mut entries, .. } = loader;
+            let Loader { package, mut entries, caches, .. } = loader;
             let package = package
                 .with_context(|| format!("{reference} needs `package`: the crate or Python package"))?;
             let Some(first) = entries.first() else {
@@ -166,8 +181,12 @@ impl Recipe {
             if let Some(other) = entries.iter().find(|entry| entry.language != language) {
                 bail!("{}: this recipe mixes Rust and Python files; write one for each", other.place);
             }
+            ensure!(
+                caches.is_empty() || language == Language::Python,
+                "{reference}: a [[cache]] is for Python engines; remove it"
+            );
             entries.sort_by_key(|entry| entry.kind);
-            Ok(Self { name, description, package, language, entries })
+            Ok(Self { name, description, package, language, entries, caches })
         })
     }
 
@@ -186,6 +205,10 @@ impl Recipe {
 
     /// Covers what the recipe says, and not its comments, its layout or where it is kept.
     pub(crate) fn hash(&self) -> Result<String> {
-        Ok(sha256(&serde_json::to_vec(&(&self.name, &self.package, &self.entries))?))
+        let mut text = serde_json::to_vec(&(&self.name, &self.package, &self.entries))?;
+        for cache in &self.caches {
+            serde_json::to_writer(&mut text, cache)?;
+        }
+        Ok(sha256(&text))
     }
 }

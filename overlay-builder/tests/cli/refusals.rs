@@ -46,6 +46,11 @@ fn a_recipe_that_is_wrong() {
             format!("{PROBE}phse = \"x\""),
             &["recipe.toml line 6", "unknown key `phse`; did you mean `phase`?"][..],
         ),
+        (format!("{PROBE}startup = true"), &["line 3", "takes no `startup`", "make this a [[watch]]"]),
+        (
+            format!("{PROBE}[[cache]]\nvariable = 'A B'\ndefault = 'a'"),
+            &["line 6", "not the name of an environment"],
+        ),
         ("[[prob]]".into(), &["line 3", "did you mean `probe`?"]),
         (PROBE.replace("step", "Indexer.foward"), &["line 3", "nearest: Indexer.forward"]),
         (format!("{PROBE}call = \"ops.topk\""), &["no call to `ops.topk`; nearest: ops.top_k"]),

@@ -40,3 +40,4 @@ __all__ = [
 ]
 
 _native.set_hooks(_process.prepare, _torch.current_stream)
+_native.announce_process()

@@ -87,7 +87,10 @@ def flush(timeout: float = 10.0) -> bool:
 
 
 def set_rank(rank: int) -> None:
-    """Sets the calling thread's rank, before its first chunk. Other threads follow the first to set one."""
+    """Sets the calling thread's rank, before its first chunk. Other threads follow the first to set one.
+
+    From this call on, the rank has a trace file.
+    """
     _native.set_rank(rank)
 
 

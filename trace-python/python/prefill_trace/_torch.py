@@ -11,10 +11,12 @@ _modules = sys.modules
 def is_compiling() -> bool:
     """Whether torch.compile is tracing the caller. It cannot trace a native call."""
     try:
-        return "torch.compiler" in _modules and _modules["torch.compiler"].is_dynamo_compiling()
+        ask = "torch.compiler" in _modules and _modules["torch.compiler"].is_dynamo_compiling
     except AttributeError:
         # The module is still being imported, or is from before PyTorch 2.3.
         return False
+    # Outside the `try`, since a signal handler of the engine can run, and raise, inside any call.
+    return ask and ask()  # type: ignore[return-value]
 
 
 def _declare_compiled_away(phase: str) -> bool:
@@ -38,10 +40,9 @@ def current_stream() -> int | None:
     if is_initialized is None or not is_initialized():
         return None
     torch = _modules["torch"]
-    try:
+    if hasattr(torch._C, "_cuda_getCurrentRawStream") and hasattr(torch._C, "_cuda_getDevice"):
         return int(torch._C._cuda_getCurrentRawStream(torch._C._cuda_getDevice()))
-    except AttributeError:
-        return int(torch.cuda.current_stream().cuda_stream)
+    return int(torch.cuda.current_stream().cuda_stream)
 
 
 def rank_and_world_size() -> tuple[int, int] | None:

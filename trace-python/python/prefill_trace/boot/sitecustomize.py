@@ -3,6 +3,7 @@
 The tree itself cannot go there: it holds only some of a package's files, and Python would ignore it.
 """
 
+import contextlib
 import hashlib
 import json
 import os
@@ -21,6 +22,16 @@ def read(path: str) -> bytes:
         return file.read()
 
 
+def leave_receipt(line: str) -> None:
+    """If nothing gets recorded, `prefill-trace run` learns from these lines how far the engine came."""
+    receipt = os.environ.get("PREFILL_TRACE_RECEIPT")
+    # The engine may outlive `run`, or be another user by now.
+    if receipt and os.access(receipt, os.W_OK):
+        # On a full disk only the explanation is lost.
+        with contextlib.suppress(OSError), open(receipt, "a", encoding="utf-8") as file:
+            file.write(line + "\n")
+
+
 class OverlayLoader(SourceFileLoader):
     """Keeps the installed `__file__`, so a module finds its data, and reads and writes no `.pyc`."""
 
@@ -29,6 +40,7 @@ class OverlayLoader(SourceFileLoader):
         self.instrumented = instrumented
 
     def get_code(self, fullname: str) -> CodeType:
+        leave_receipt(f"imported {os.path.relpath(self.instrumented, TREE)}")
         return compile(read(self.instrumented), self.instrumented, "exec", dont_inherit=True)
 
 
@@ -61,6 +73,7 @@ class OverlayFinder:
         if hashlib.sha256(read(spec.origin)).hexdigest() in (file["base_sha256"], file["output_sha256"]):
             spec.loader = OverlayLoader(name, spec.origin, os.path.join(TREE, file["path"]))
         elif spec.origin.endswith("/" + file["path"]):
+            leave_receipt(f"differs {file['path']}")
             print(
                 f"prefill-trace: {spec.origin} is not the file that the overlay was built from, so it runs "
                 "untraced; build the overlay from this installation",
@@ -78,5 +91,6 @@ def run_hidden_sitecustomize() -> None:
         spec.loader.exec_module(module)
 
 
+leave_receipt("started")
 sys.meta_path.insert(0, OverlayFinder())
 run_hidden_sitecustomize()

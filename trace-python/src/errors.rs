@@ -1,0 +1,158 @@
+//! Decides whose an exception is. Ours and a recipe's are kept from the engine. The engine's own
+//! can surface inside our calls too, since Python runs a signal handler between any two instructions.
+//!
+//! Nothing here runs Python bytecode before the decision, so no further handler can interrupt it.
+
+use std::collections::BTreeSet;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use pyo3::exceptions::{PyException, PyMemoryError, PyStopIteration};
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::PyTuple;
+use trace_runtime::__private::{is_serving, warn};
+
+/// Linux has signals 1 to 64.
+const SIGNALS: std::ops::RangeInclusive<i32> = 1..=64;
+
+struct Interpreter {
+    get_signal_handler: Py<PyAny>,
+    raise_opcode: u8,
+}
+
+static INTERPRETER: PyOnceLock<Interpreter> = PyOnceLock::new();
+
+/// Called at import, since a later import can fail for want of a file descriptor.
+pub(crate) fn prepare(py: Python<'_>) -> PyResult<()> {
+    let interpreter = Interpreter {
+        // `signal.getsignal` is a wrapper in Python around this.
+        get_signal_handler: py.import("_signal")?.getattr("getsignal")?.unbind(),
+        raise_opcode: py.import("opcode")?.getattr("opmap")?.get_item("RAISE_VARARGS")?.extract()?,
+    };
+    INTERPRETER.get_or_init(py, || interpreter);
+    Ok(())
+}
+
+fn warned() -> MutexGuard<'static, BTreeSet<String>> {
+    static WARNED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    WARNED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(crate) fn warn_once(key: &str, message: impl std::fmt::Display) {
+    if warned().insert(key.into()) {
+        warn(message);
+    }
+}
+
+/// Keeps an error of ours, or of a recipe, from the engine, and says it once.
+pub(crate) fn contained<T>(
+    py: Python<'_>,
+    what: &str,
+    phase: &str,
+    result: PyResult<T>,
+) -> PyResult<Option<T>> {
+    let error = match result {
+        Err(error) if !is_engines(py, &error) => error,
+        result => return result.map(Some),
+    };
+    let subject = if phase.is_empty() { what.into() } else { format!("`{what}` of {phase}") };
+    if !warned().contains(&subject) {
+        // Even `str` runs pending signal handlers.
+        let text =
+            or_else(py, error.value(py).str().map(|text| text.to_string_lossy().into_owned()), || {
+                Ok(String::new())
+            })?;
+        let cause = format!("{}: {}", error.get_type(py).name()?, text.replace('\n', " "));
+        warn_once(&subject, format_args!("{subject} failed, so it is left out (said once): {cause}"));
+    }
+    Ok(None)
+}
+
+/// A mistake in using the API raises in strict mode. Serve mode never raises, and leaves the thing out.
+pub(crate) fn contained_when_serving<T>(
+    py: Python<'_>,
+    what: &str,
+    result: PyResult<T>,
+) -> PyResult<Option<T>> {
+    match result {
+        Err(error) if is_serving() => contained(py, what, "", Err(error)),
+        result => result.map(Some),
+    }
+}
+
+/// Like `Result::or_else`, but the engine's own exception is never replaced.
+pub(crate) fn or_else<T>(
+    py: Python<'_>,
+    result: PyResult<T>,
+    instead: impl FnOnce() -> PyResult<T>,
+) -> PyResult<T> {
+    match result {
+        Err(error) if !is_engines(py, &error) => instead(),
+        result => result,
+    }
+}
+
+/// Whether it would have been raised without us: `KeyboardInterrupt` and its like, an exception from
+/// a signal handler, or one that another thread sent with `PyThreadState_SetAsyncExc`.
+#[cold]
+fn is_engines(py: Python<'_>, error: &PyErr) -> bool {
+    if !error.is_instance_of::<PyException>(py) {
+        return true;
+    }
+    let Some(interpreter) = INTERPRETER.get(py) else { return false };
+    let next = |entry: &Bound<'_, PyAny>| {
+        entry.getattr(intern!(py, "tb_next")).ok().filter(|next| !next.is_none()).map(Bound::unbind)
+    };
+    let first = error.traceback(py).map(Bound::into_any);
+    let traceback: Vec<_> =
+        std::iter::successors(first, |entry| next(entry).map(|next| next.into_bound(py))).collect();
+    let mut frames = traceback.iter().filter_map(|entry| entry.getattr(intern!(py, "tb_frame")).ok());
+    let handlers = interpreter.handlers_code(py);
+    frames.any(|frame| is_signal_handler(&frame, &handlers).unwrap_or(false))
+        || traceback.last().is_some_and(|last| interpreter.was_sent(error, last).unwrap_or(false))
+}
+
+/// A handler may have removed itself before it raised, or have deleted its arguments, but seldom both.
+fn is_signal_handler(frame: &Bound<'_, PyAny>, handlers: &[Bound<'_, PyAny>]) -> PyResult<bool> {
+    let code = frame.getattr("f_code")?;
+    if handlers.iter().any(|handler| handler.is(&code)) {
+        return Ok(true);
+    }
+    // A handler is given the frame that it interrupts, by name or in `*args`.
+    let interrupted = frame.getattr("f_back")?;
+    for local in frame.getattr("f_locals")?.call_method0("values")?.try_iter()? {
+        let local = local?;
+        let is_among_args =
+            local.cast_exact::<PyTuple>().is_ok_and(|args| args.iter().any(|arg| arg.is(&interrupted)));
+        if !interrupted.is_none() && (local.is(&interrupted) || is_among_args) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+impl Interpreter {
+    /// The code of each installed handler that is a function or a method.
+    fn handlers_code<'py>(&self, py: Python<'py>) -> Vec<Bound<'py, PyAny>> {
+        let code_of = |signal| {
+            let handler = self.get_signal_handler.bind(py).call1((signal,)).ok()?;
+            // These are the types' names in C. Asking any other object could run its `__getattr__`.
+            let kind = handler.get_type().name().ok()?;
+            (kind == "function" || kind == "method").then(|| handler.getattr("__code__").ok())?
+        };
+        SIGNALS.filter_map(code_of).collect()
+    }
+
+    /// Only a class can be sent, so the exception has no arguments, and no `raise` stands where it
+    /// appeared. Of the errors that the interpreter itself raises, two are as bare.
+    fn was_sent(&self, error: &PyErr, innermost: &Bound<'_, PyAny>) -> PyResult<bool> {
+        let py = innermost.py();
+        if error.is_instance_of::<PyStopIteration>(py) || error.is_instance_of::<PyMemoryError>(py) {
+            return Ok(false);
+        }
+        let bytecode = innermost.getattr("tb_frame")?.getattr("f_code")?.getattr("co_code")?;
+        let opcode: u8 = bytecode.get_item(innermost.getattr("tb_lasti")?)?.extract()?;
+        Ok(opcode != self.raise_opcode && error.value(py).getattr("args")?.is_empty()?)
+    }
+}
