@@ -12,7 +12,7 @@ pub(crate) struct Input {
     /// Trace files, plain, gzip or zstd, or folders of them
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Which run to read, by name or number, if the files hold several
+    /// Which run to read, by name, by number or as `latest`, if the files hold several
     #[arg(long)]
     run: Option<String>,
 }

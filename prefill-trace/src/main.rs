@@ -7,9 +7,11 @@ mod envfile;
 mod export;
 mod input;
 mod launch;
+mod moment;
 mod present;
 mod questions;
 mod run;
+mod runs;
 mod watch;
 
 use std::path::PathBuf;
@@ -37,9 +39,10 @@ enum Command {
     },
     /// Check that tracing works on this machine, and measure what it costs.
     Doctor(doctor::Options),
-    /// Run a command with tracing on, and report on it.
+    /// Run a command with tracing on, and report on it. In serve mode, become the command.
     Run {
-        /// The folder for the trace [default: PREFILL_TRACE_DIR, or a new one under prefill-traces]
+        /// The folder for the trace [default: PREFILL_TRACE_DIR, or a new one under prefill-traces, or in
+        /// serve mode prefill-traces itself]
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
         #[command(flatten)]
@@ -70,6 +73,10 @@ enum Command {
     Export(export::Options),
     /// Show each rank of a live job, and which one is to blame for a stall.
     Watch(watch::Options),
+    /// List the runs in a folder, newest first.
+    Runs(runs::RunsOptions),
+    /// Remove the traces and flight rings of processes that have ended.
+    Clean(runs::CleanOptions),
     /// Stop recording new chunks in the engines that write to a folder.
     Pause {
         /// Their PREFILL_TRACE_DIR
@@ -87,6 +94,8 @@ enum Command {
     },
     #[command(hide = true)]
     DemoEngine(demo_engine::Options),
+    #[command(hide = true)]
+    GuardLockFile { owner: i32 },
 }
 
 fn answer(command: Command) -> Result<Answer> {
@@ -109,9 +118,12 @@ fn answer(command: Command) -> Result<Answer> {
         Command::Diff(options) => questions::diff(&options),
         Command::Export(options) => export::run(&options).map(|()| Answer::default()),
         Command::Watch(options) => watch::run(&options).map(|()| Answer::default()),
+        Command::Runs(options) => runs::runs(&options),
+        Command::Clean(options) => runs::clean(&options),
         Command::Pause { dir } => watch::set_paused(&dir, true).map(Answer::text),
         Command::Resume { dir } => watch::set_paused(&dir, false).map(Answer::text),
         Command::Completions { shell } => completions(shell, Command::command()),
+        Command::GuardLockFile { owner } => launch::guard_lock_file(owner).map(|()| Answer::default()),
         Command::DemoEngine(options) => demo_engine::run(&options).map(|()| Answer::default()),
     }
 }

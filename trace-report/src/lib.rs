@@ -34,6 +34,7 @@ mod regression;
 mod repeats;
 mod report;
 mod request;
+mod runs;
 mod slow;
 mod statistics;
 mod watch;
@@ -50,15 +51,19 @@ pub use plans::Plans;
 pub use prefix::{PhaseCost, PrefixRange};
 pub use rates::{LaunchBound, Throughput};
 pub use read::ReadError;
+pub use read::tail::RecentPhase;
 pub use report::{Report, Skipped};
 pub use request::{RequestChunk, RequestPath};
+pub use runs::Leftovers;
 pub use slow::{Growth, SlowChunk};
-pub use watch::{RankState, RankStatus, RecentPhase, Status, StuckOn};
+pub use watch::{RankState, RankStatus, Run, Status, StuckOn};
 pub use whereabouts::{GpuPosition, LastSeen, Position};
 
 /// What the `prefill-trace` command needs besides. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
     pub use crate::model::is_collective;
+    pub use crate::runs::catalog::written_by_descendants;
+    pub use crate::runs::local_time;
     pub use crate::statistics::{median, percentile, t_quantile};
 }

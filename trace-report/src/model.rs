@@ -17,6 +17,10 @@ use crate::whereabouts::LastSeen;
 /// The rows of one run: all its ranks, and one launch of each.
 pub struct Trace {
     pub(crate) recordings: Vec<Recording>,
+    /// The ranks that the run should have.
+    pub(crate) expected_ranks: Vec<std::ops::Range<u32>>,
+    /// Whether its replicas each count their ranks from 0, so that they were given new numbers.
+    pub(crate) is_renumbered: bool,
     /// Lines that could not be read, which may belong to any run.
     pub(crate) damage: Vec<String>,
     pub(crate) files: Vec<PathBuf>,
@@ -101,11 +105,17 @@ impl Key {
 pub(crate) struct Recording {
     /// Where its rows are. The first one names it in messages.
     pub(crate) stretches: Vec<Stretch>,
+    /// It differs from `written_rank` in a replica that counts its ranks from 0.
     pub(crate) rank: u32,
+    pub(crate) written_rank: u32,
     pub(crate) run: String,
     /// That of its earliest segment. Flat rows have none.
     pub(crate) open: Option<Open>,
     pub(crate) close: Option<Close>,
+    /// Its last row, if that is `trace.idle`.
+    pub(crate) idle: Option<Close>,
+    pub(crate) lost_at_end: Option<u64>,
+    pub(crate) outcome: Outcome,
     pub(crate) segments: BTreeSet<u64>,
     pub(crate) copied_segments: usize,
     pub(crate) last_host_ns: u64,
@@ -124,6 +134,22 @@ pub(crate) struct Recording {
     /// Steps at which recording was paused (true) or resumed.
     pub(crate) pauses: BTreeSet<(u64, bool)>,
     pub(crate) last_seen: Option<LastSeen>,
+}
+
+/// What became of a recording's process, where that explains a missing `trace.close`.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Running,
+    /// It was killed while idle, with the rest of its server.
+    Stopped,
+    /// It was killed while idle, and the rest went on.
+    DiedAlone,
+    /// It ended while it could not write. Its ring has counted this many spans as lost.
+    GaveUp {
+        lost: u64,
+    },
+    #[default]
+    Other,
 }
 
 /// Lines of a file, among which those of the recording's rank are its own.
@@ -227,6 +253,11 @@ impl Chunk {
 impl Recording {
     pub(crate) fn position_in(&self, group: &str) -> Option<u32> {
         self.open.as_ref()?.groups.get(group).copied()
+    }
+
+    /// Its last counts, if they are final.
+    pub(crate) fn final_counts(&self) -> Option<&Close> {
+        self.close.as_ref().or(self.idle.as_ref().filter(|_| self.outcome == Outcome::Stopped))
     }
 
     /// How many segments before its first are gone.

@@ -1,12 +1,14 @@
 //! Gives each distinct name in a trace a small number, so that rows need not hold text.
 
+use std::borrow::Cow;
 use std::sync::{Mutex, PoisonError};
 
 use foldhash::HashMap;
+use trace_runtime::__private::request_hash;
 
 /// Of phases, layers, groups, runs and size fields together.
 pub(crate) const MOST_NAMES: usize = 50_000;
-pub(crate) const MOST_NAME_BYTES: usize = 1024;
+const MOST_NAME_BYTES: usize = 1024;
 
 /// Numbers depend on which thread met a name first, so nothing may be ordered by them.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -31,17 +33,26 @@ impl Default for Names {
 
 impl Names {
     fn intern(&mut self, text: &str) -> Option<Name> {
-        if !self.numbers.contains_key(text) && self.texts.len() < MOST_NAMES && text.len() <= MOST_NAME_BYTES
-        {
-            self.numbers.insert(text.into(), Name(self.texts.len() as u32));
-            self.texts.push(text.into());
+        let text = shortened(text);
+        if !self.numbers.contains_key(&*text) && self.texts.len() < MOST_NAMES {
+            self.numbers.insert((*text).into(), Name(self.texts.len() as u32));
+            self.texts.push((*text).into());
         }
-        self.find(text)
+        self.numbers.get(&*text).copied()
     }
 
     pub(crate) fn find(&self, text: &str) -> Option<Name> {
-        self.numbers.get(text).copied()
+        self.numbers.get(&*shortened(text)).copied()
     }
+}
+
+/// The recorder takes a name of any length. A long one ends in a hash of the whole, so two stay two.
+fn shortened(text: &str) -> Cow<'_, str> {
+    if text.len() <= MOST_NAME_BYTES {
+        return text.into();
+    }
+    let ending = format!("...{:.8}", request_hash("", None, text));
+    format!("{}{ending}", &text[..text.floor_char_boundary(MOST_NAME_BYTES - ending.len())]).into()
 }
 
 impl std::ops::Index<Name> for Names {
@@ -69,12 +80,14 @@ impl<'a> Interner<'a> {
         self.known.get(text).copied()
     }
 
-    /// `None` past a limit.
+    /// `None` past the limit on their number.
     #[inline]
     pub(crate) fn intern(&mut self, text: &str) -> Option<Name> {
         self.known(text.as_bytes()).or_else(|| {
             let name = self.shared.lock().unwrap_or_else(PoisonError::into_inner).intern(text)?;
-            self.known.insert(text.as_bytes().into(), name);
+            if text.len() <= MOST_NAME_BYTES {
+                self.known.insert(text.as_bytes().into(), name);
+            }
             Some(name)
         })
     }

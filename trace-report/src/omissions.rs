@@ -23,11 +23,11 @@ impl Recording {
             chunks.map(|chunks| format!(", which left out {chunks}")).unwrap_or_default()
         };
         if let Some(sample) = open.sample.filter(|&sample| sample < 1.0) {
-            let unsampled = counted(self.close.as_ref().and_then(|close| close.pt_unsampled_chunks));
+            let unsampled = counted(self.final_counts().and_then(|close| close.pt_unsampled_chunks));
             omissions.push(format!("sampled {}% of the chunks{unsampled}", (sample * 1e8).round() / 1e6));
         }
         if let pauses @ 1.. = self.pauses.iter().filter(|&&(_, is_paused)| is_paused).count() {
-            let paused = self.close.as_ref().and_then(|close| close.pt_paused_chunks);
+            let paused = self.final_counts().and_then(|close| close.pt_paused_chunks);
             omissions.push(format!(
                 "paused {pauses} time(s){}{}",
                 counted(paused),

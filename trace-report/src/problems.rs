@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::batches::Batch;
-use crate::model::{Recording, Trace};
+use crate::model::{Outcome, Recording, Trace};
+use crate::read::own_rows::{Gap, Open};
 
 impl Trace {
     /// What is missing or inconsistent, one sentence each. A complete trace has none.
@@ -23,12 +24,15 @@ impl Trace {
         problems
     }
 
-    fn missing_ranks(&self) -> Option<String> {
+    /// The problem that some of the run's ranks have no file here, if it is so.
+    pub fn missing_ranks(&self) -> Option<String> {
         let ranks = self.ranks();
-        let stated = self.recordings.iter().filter_map(|recording| recording.open.as_ref()?.world_size).max();
-        let expected = stated.unwrap_or(ranks.last()?.saturating_add(1));
-        let count = expected as usize - ranks.range(..expected).count();
-        let missing = (0..expected).filter(|rank| !ranks.contains(rank)).take(8).map(|rank| rank.to_string());
+        let size = |range: &std::ops::Range<u32>| u64::from(range.end - range.start);
+        let expected: u64 = self.expected_ranks.iter().map(size).sum();
+        let present: usize = self.expected_ranks.iter().map(|range| ranks.range(range.clone()).count()).sum();
+        let count = expected - present as u64;
+        let missing = self.expected_ranks.iter().cloned().flatten().filter(|rank| !ranks.contains(rank));
+        let missing = missing.take(8).map(|rank| rank.to_string());
         let (list, more) = (missing.collect::<Vec<_>>().join(", "), if count > 8 { ", ..." } else { "" });
         (count > 0).then(|| format!("missing rank {list}{more} of {expected}; give every rank's file"))
     }
@@ -67,7 +71,7 @@ impl Trace {
 }
 
 fn holes(recording: &Recording) -> Vec<String> {
-    let describe = |(reason, gap): (_, &crate::read::own_rows::Gap)| match gap.pt_notes {
+    let describe = |(reason, gap): (_, &Gap)| match gap.pt_notes {
         0 => format!("has a gap: {} span(s) lost ({reason})", gap.spans),
         notes => format!("has a gap: {} span(s) and {notes} note(s) lost ({reason})", gap.spans),
     };
@@ -76,20 +80,15 @@ fn holes(recording: &Recording) -> Vec<String> {
     let skipped = segments.iter().zip(segments.iter().skip(1)).find(|(this, next)| **next - **this > 1);
     holes.extend(skipped.map(|(this, _)| format!("lacks segment {}; give all its files", this + 1)));
     let spans = recording.span_count;
-    match (&recording.open, &recording.close) {
-        (Some(open), None) => holes.push(match (&recording.last_seen, &open.flight) {
-            (Some(seen), _) => format!("has no trace.close: {seen}"),
-            (None, Some(ring)) => format!(
-                "has no trace.close: it is still running, or it died, or its last segment is missing. Its flight ring \
-                 {} would tell; add the folder that holds it",
-                ring.file_name().unwrap_or_default().display()
-            ),
-            (None, None) => "has no trace.close: it is still running, or it died".into(),
-        }),
+    match (&recording.open, recording.final_counts()) {
+        (Some(open), None) => holes.extend(why_unclosed(recording, open)),
         (None, Some(_)) => holes.push("has no trace.open: the start of its file is missing".into()),
         (None, None) => holes.extend(missing_events(&recording.events)),
         (Some(open), Some(close)) if close.written.checked_sub(open.written) != Some(spans) => {
-            holes.push(format!("wrote {} spans, but its file holds {spans}", close.written.saturating_sub(open.written)));
+            holes.push(format!(
+                "wrote {} spans, but its file holds {spans}",
+                close.written.saturating_sub(open.written)
+            ));
         }
         (Some(open), Some(close)) if close.lost > open.lost && holes.is_empty() => {
             holes.push(format!("lost {} span(s)", close.lost - open.lost));
@@ -100,6 +99,27 @@ fn holes(recording: &Recording) -> Vec<String> {
     let cut = cut.filter(|chunk| !recording.began_in_expired_segment(chunk.step)).count();
     holes.extend((cut > 0).then(|| format!("has {cut} chunk(s) that lack their chunk.begin or chunk.end")));
     holes
+}
+
+/// `None` if nothing is missing all the same.
+fn why_unclosed(recording: &Recording, open: &Open) -> Option<String> {
+    let cause = match (recording.lost_at_end, recording.outcome, &recording.last_seen, &open.flight) {
+        (Some(spans), ..) => format!("it ended while it could not write, and lost {spans} span(s) that way"),
+        (_, Outcome::GaveUp { lost }, ..) => {
+            format!("it ended while it could not write, and lost at least {lost} span(s) in all")
+        }
+        (_, Outcome::Stopped, ..) => return None,
+        (_, Outcome::DiedAlone, ..) => "it died while idle, and the other ranks went on without it".into(),
+        (_, _, Some(seen), _) => seen.to_string(),
+        (_, Outcome::Running, ..) => "it is still running".into(),
+        (.., Some(ring)) => format!(
+            "it is still running, or it died, or its last segment is missing. Its flight ring {} would tell; add \
+             the folder that holds it",
+            ring.file_name().unwrap_or_default().display()
+        ),
+        (.., None) => "it is still running, or it died".into(),
+    };
+    Some(format!("has no trace.close: {cause}"))
 }
 
 /// Flat rows have no close row, but their spans are numbered.

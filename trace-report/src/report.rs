@@ -25,6 +25,8 @@ pub struct Report {
     pub last_seen: Vec<LastSeen>,
     /// The ranks that have rows.
     pub ranks: Vec<u32>,
+    /// Whether its replicas each count their ranks from 0, and are numbered one after another here.
+    pub ranks_renumbered: bool,
     /// How many chunks ran. One that several ranks shared counts once.
     pub chunks: usize,
     /// The time of `chunk.total` on each clock that has any, whichever phases are shown.
@@ -86,6 +88,7 @@ impl Trace {
             omissions: self.omissions(),
             last_seen: self.recordings.iter().filter_map(|recording| recording.last_seen.clone()).collect(),
             ranks: self.ranks().into_iter().filter(|&rank| self.filter.keeps_rank(rank)).collect(),
+            ranks_renumbered: self.is_renumbered,
             chunks: self.count_chunks(&batches),
             chunk_ms: [Clock::Cuda, Clock::Host]
                 .into_iter()
@@ -108,6 +111,14 @@ impl Trace {
             stragglers,
             request: self.request_path(&batches),
         }
+    }
+
+    /// Whether its ranks started, and had nothing to record.
+    pub fn is_empty(&self) -> bool {
+        let has_work = |recording: &crate::model::Recording| {
+            !recording.chunks.is_empty() || !recording.fired.is_empty() || !recording.gaps.is_empty()
+        };
+        !self.recordings.iter().any(has_work) && self.omissions().is_empty()
     }
 
     /// Whether some rank ran the overlay with this hash.

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use foldhash::{HashMap, HashSet};
 use serde::Serialize;
-use trace_runtime::__private::{FlightRecord, FlightSnapshot, Gauge, Place, monotonic_ns, unix_offset_ns};
+use trace_runtime::__private::{
+    FlightRecord, FlightSnapshot, Gauge, Place, RING_FOLDER, monotonic_ns, unix_offset_ns,
+};
 
 use crate::model::Layer;
 use crate::read::own_rows::{self, Open};
@@ -44,6 +46,9 @@ pub struct Position {
     pub new_tokens: Option<u64>,
     /// For how long no span of that chunk has started or ended.
     pub quiet_seconds: f64,
+    /// Whether it is work that gets no rows, such as a decode step.
+    #[serde(skip)]
+    pub(crate) is_unrecorded: bool,
 }
 
 /// The oldest span of a stream that the GPU has not finished.
@@ -62,20 +67,34 @@ pub struct GpuPosition {
     pub quiet_seconds: f64,
 }
 
+pub(crate) struct Ring {
+    pub(crate) path: PathBuf,
+    pub(crate) snapshot: FlightSnapshot,
+}
+
 /// The ring that `open` names, wherever it is seen from here: the path is the engine's own.
-pub(crate) fn find_ring(open: &Open, given: &[PathBuf]) -> Option<FlightSnapshot> {
+pub(crate) fn find_ring(open: &Open, given: &[PathBuf]) -> Option<Ring> {
     let named = open.flight.as_deref()?;
+    let name = named.file_name()?;
     let folders = given.iter().filter_map(|path| if path.is_dir() { Some(&**path) } else { path.parent() });
-    let candidates = folders.filter_map(|folder| Some(folder.join(named.file_name()?))).chain([named.into()]);
-    candidates
+    let nearby = folders.flat_map(|folder| [folder.join(name), folder.join(RING_FOLDER).join(name)]);
+    nearby
+        .chain([named.into()])
         .filter_map(|path| read_ring(&path))
         .find(|(own, _)| own.identity() == open.identity())
         .map(|(_, ring)| ring)
 }
 
-pub(crate) fn read_ring(path: &Path) -> Option<(Open, FlightSnapshot)> {
-    let ring = FlightSnapshot::read(path).ok()?;
-    Some((own_rows::typed(ring.open_row.as_bytes()).ok()?, ring))
+pub(crate) fn read_ring(path: &Path) -> Option<(Open, Ring)> {
+    let snapshot = FlightSnapshot::read(path).ok()?;
+    Some((own_rows::typed(snapshot.open_row.as_bytes()).ok()?, Ring { path: path.into(), snapshot }))
+}
+
+/// When the process was last known to run, on its monotonic clock.
+pub(crate) fn last_beat_ns(ring: &FlightSnapshot) -> u64 {
+    let beats = [Gauge::PulseNs, Gauge::HeartbeatNs, Gauge::WrittenUpToNs].map(|gauge| ring.gauge(gauge));
+    let work = ring.records.iter().map(|record| record.end_ns.unwrap_or(record.start_ns));
+    work.chain(beats).max().unwrap_or(0)
 }
 
 /// The present on the engine's monotonic clock, which in another time namespace is not ours.
@@ -91,19 +110,37 @@ fn layer(record: &FlightRecord) -> Option<Layer> {
 }
 
 /// What makes progress together: a chunk on all its threads, or else one thread.
-fn work(record: &FlightRecord) -> Result<u64, usize> {
-    record.step.ok_or(record.section)
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Work {
+    Chunk(u64),
+    Thread(u32),
+    /// Release one's rings do not name threads, and give each a section.
+    Section(usize),
+}
+
+fn thread(record: &FlightRecord) -> Work {
+    record.thread.map_or(Work::Section(record.section), Work::Thread)
+}
+
+fn work(record: &FlightRecord) -> Work {
+    record.step.map_or(thread(record), Work::Chunk)
+}
+
+fn is_unrecorded(record: &FlightRecord) -> bool {
+    matches!(record.place, Place::Unrecorded { .. })
 }
 
 impl LastSeen {
     pub(crate) fn new(rank: u32, ring: &FlightSnapshot) -> Self {
-        let now_ns = if ring.is_alive { now_ns(ring) } else { ring.gauge(Gauge::HeartbeatNs) };
+        let now_ns = if ring.is_alive { now_ns(ring) } else { last_beat_ns(ring) };
         let seconds_since = |ns: u64| now_ns.saturating_sub(ns) as f64 / 1e9;
         let (mut open, mut active_ns, mut streams) =
             (HashMap::default(), HashMap::<_, u64>::default(), Vec::new());
         for record in &ring.records {
-            let latest = active_ns.entry(work(record)).or_default();
-            *latest = record.end_ns.unwrap_or(record.start_ns).max(*latest);
+            for moved in [work(record), thread(record)] {
+                let latest = active_ns.entry(moved).or_default();
+                *latest = record.end_ns.unwrap_or(record.start_ns).max(*latest);
+            }
             match record.place {
                 _ if record.end_ns.is_some() => {}
                 Place::Gpu { has_started } => streams.push(GpuPosition {
@@ -123,8 +160,16 @@ impl LastSeen {
                 .then_some(parent)
         };
         let parents: HashSet<_> = open.values().filter_map(|record| Some(parent(record)?.slot)).collect();
-        let mut innermost: Vec<_> =
-            open.values().copied().filter(|record| !parents.contains(&record.slot)).collect();
+        // A chunk has no parent, even inside watched work. It tells more than that work does.
+        let encloses_another = |outer: &FlightRecord| {
+            is_unrecorded(outer)
+                && open
+                    .values()
+                    .any(|inner| thread(inner) == thread(outer) && inner.start_ns > outer.start_ns)
+        };
+        let is_innermost =
+            |record: &&FlightRecord| !parents.contains(&record.slot) && !encloses_another(record);
+        let mut innermost: Vec<_> = open.values().copied().filter(is_innermost).collect();
         innermost.sort_by_key(|record| (active_ns[&work(record)], record.start_ns, record.slot));
         let position = |record: &FlightRecord| {
             let mut seen = HashSet::default();
@@ -142,6 +187,7 @@ impl LastSeen {
                 prefix_tokens: shape.map(|shape| shape.0),
                 new_tokens: shape.map(|shape| shape.1),
                 quiet_seconds: seconds_since(active_ns[&work(record)]),
+                is_unrecorded: is_unrecorded(record),
             }
         };
         streams.sort_by(|a, b| b.quiet_seconds.total_cmp(&a.quiet_seconds));
@@ -185,11 +231,7 @@ impl fmt::Display for LastSeen {
         f.write_str(if self.alive { "it is still running, " } else { "it died " })?;
         let threads: Vec<_> =
             self.threads.iter().take(SHOWN).map(|thread| format!("inside {thread}")).collect();
-        f.write_str(&if threads.is_empty() {
-            "outside any traced chunk".into()
-        } else {
-            threads.join(", and ")
-        })?;
+        f.write_str(&if threads.is_empty() { "outside any step".into() } else { threads.join(", and ") })?;
         if self.threads.len() > SHOWN {
             write!(f, ", and in {} more places", self.threads.len() - SHOWN)?;
         }

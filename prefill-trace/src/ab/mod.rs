@@ -2,6 +2,7 @@
 
 mod comparison;
 mod provenance;
+mod secrets;
 
 use std::io::Write;
 use std::process::Stdio;
@@ -86,9 +87,10 @@ pub(crate) fn compare(options: &Options) -> Result<Comparison> {
 
 fn run_once(launch: &Launch, options: &Options, arm: Arm, pair: u32) -> Result<Run> {
     let (traces, began) = (tempfile::tempdir()?, Instant::now());
-    let output = launch.run((arm == Arm::On).then(|| traces.path()), |command| {
+    let finished = launch.run((arm == Arm::On).then(|| traces.path()), |command| {
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     })?;
+    let output = &finished.output;
     let (seconds, stderr) = (began.elapsed().as_secs_f64(), String::from_utf8_lossy(&output.stderr));
     let last_lines =
         || stderr.lines().skip(stderr.lines().count().saturating_sub(20)).collect::<Vec<_>>().join("\n");
@@ -118,7 +120,7 @@ fn run_once(launch: &Launch, options: &Options, arm: Arm, pair: u32) -> Result<R
         })?,
         None => seconds,
     };
-    let trace_problems = match (arm, launch.read_trace(&launch::trace_files(traces.path()))) {
+    let trace_problems = match (arm, launch.read_trace(&launch::trace_files(traces.path()), &finished)) {
         (Arm::Off, _) => Vec::new(),
         (Arm::On, Ok(trace)) => trace.problems(),
         (Arm::On, Err(error)) if launch.overlay.is_some() => return Err(error),

@@ -5,6 +5,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::Options;
+use super::secrets::without_secrets;
 use crate::launch::Launch;
 
 pub(super) fn of(launch: &Launch, options: &Options) -> Value {
@@ -21,7 +22,7 @@ pub(super) fn of(launch: &Launch, options: &Options) -> Value {
     let (gpus, drivers): (Vec<_>, Vec<_>) = listed.lines().filter_map(|line| line.rsplit_once(", ")).unzip();
     json!({
         "prefill_trace": env!("CARGO_PKG_VERSION"),
-        "command": Vec::from_iter(options.launch.command.iter().map(|word| word.to_string_lossy())),
+        "command": without_secrets(options.launch.command.iter().map(|word| word.to_string_lossy().into_owned())),
         "toolchain": launch.toolchain,
         "recipe": options.launch.recipe,
         "overlay": launch.overlay.as_ref().map(|overlay| overlay.hash()),

@@ -3,6 +3,7 @@
 mod dialect;
 mod mounts;
 mod parse;
+mod settings;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -30,6 +31,10 @@ pub(crate) struct Config {
     pub(crate) variables: BTreeMap<String, String>,
     /// `None` if the file does not set the switch.
     pub(crate) is_on: Option<bool>,
+    /// Why the switch cannot be read. It is said later, since serve mode starts the engine all the same.
+    bad_switch: Option<String>,
+    /// Whether the engine would be in serve mode on this host.
+    pub(crate) is_serving: bool,
     pub(crate) overlay: Option<PathBuf>,
     target: Option<String>,
     /// The base's own mounts, as written.
@@ -37,11 +42,21 @@ pub(crate) struct Config {
 }
 
 impl Config {
-    pub(crate) fn read(file: &Path) -> Result<Self> {
+    pub(crate) fn on_this_host(file: Option<&Path>) -> Result<Self> {
+        let without_file = || Self {
+            is_serving: settings::is_serving(&with_environment(&BTreeMap::new())),
+            ..Self::default()
+        };
+        file.map_or_else(|| Ok(without_file()), Self::read)
+    }
+
+    fn read(file: &Path) -> Result<Self> {
         let mut variables = parse::read(file)?;
+        let is_serving = settings::is_serving(&with_environment(&variables));
         let mut take = |name| variables.remove(name).filter(|value| !value.is_empty());
-        let is_on = take(SWITCH).map(|value| parse_switch(value.trim())).transpose();
-        let is_on = is_on.with_context(|| format!("in {}", file.display()))?;
+        let switch = take(SWITCH).map(|value| parse_switch(value.trim())).transpose();
+        let bad_switch = switch.as_ref().err().map(|error| format!("in {}: {error}", file.display()));
+        let is_on = switch.unwrap_or(None);
         let (mut overlay, target) =
             (take("PREFILL_TRACE_OVERLAY").map(PathBuf::from), take("PREFILL_TRACE_TARGET"));
         let overlays = take("OVERLAYS").unwrap_or_default();
@@ -49,7 +64,21 @@ impl Config {
             variables.retain(|name, _| !is_ours(name));
             overlay = None;
         }
-        Ok(Self { variables, is_on, overlay, target, overlays })
+        Ok(Self { variables, is_on, bad_switch, is_serving, overlay, target, overlays })
+    }
+
+    /// Checks the settings that an engine started from here would see. A misspelt one does not cost a
+    /// server its trace.
+    pub(crate) fn check_on_this_host(&self) -> Result<()> {
+        self.check(&with_environment(&self.variables), !self.is_serving)
+    }
+
+    fn check(&self, variables: &BTreeMap<String, String>, refuses_slips: bool) -> Result<()> {
+        if let Some(message) = &self.bad_switch {
+            anyhow::bail!("{message}");
+        }
+        settings::check_names(variables, refuses_slips)?;
+        settings::check_values(variables)
     }
 
     /// A variable as the engine would see it on this host.
@@ -69,6 +98,12 @@ impl Config {
     }
 }
 
+/// This process's variables, with those of the file over them.
+fn with_environment(variables: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+    let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+    std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))).chain(variables.clone()).collect()
+}
+
 fn text(path: &Path) -> Result<String> {
     path.to_str().map(String::from).with_context(|| format!("{path:?} is not UTF-8; rename it"))
 }
@@ -82,6 +117,7 @@ struct Resolved {
 }
 
 fn resolve(mut config: Config) -> Result<Resolved> {
+    config.check(&config.variables, true)?;
     let mut mounts = Mounts::parse(&config.overlays)?;
     if config.is_on != Some(true) {
         config.variables.retain(|name, _| !is_ours(name));

@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use overlay_builder::__private::say;
 use overlay_builder::Overlay;
 use serde::Deserialize;
 
+use super::lock_file::{LockFile, Restore};
 use super::{Found, Launch, ask};
 
 /// The options that decide which packages are used, and whether each takes a value.
@@ -71,7 +71,7 @@ fn manifest(launch: &Launch, words: &[OsString], whose: &str) -> Result<PathBuf>
 /// The packages that a command uses, and the lock file that cargo wrote for them.
 fn resolve(launch: &Launch, words: &[OsString]) -> Result<(Metadata, LockFile)> {
     let path = manifest(launch, words, "--workspace")?.with_file_name("Cargo.lock");
-    let _restored = Restore(LockFile::read(&path));
+    let _restored = Restore::new(&path)?;
     let metadata = ask_cargo(launch, words, "metadata --quiet --format-version=1", &RESOLVING_OPTIONS)?;
     Ok((serde_json::from_str(&metadata)?, LockFile::read(&path)))
 }
@@ -151,7 +151,7 @@ impl Patch {
 
     /// Puts the patched lock file in place until the result is dropped.
     pub(super) fn apply_lock(&self) -> Result<Restore> {
-        let restore = Restore(LockFile::read(&self.lock.path));
+        let restore = Restore::new(&self.lock.path)?;
         self.lock.write().with_context(|| {
             format!("cannot write {}, which a patch must change", self.lock.path.display())
         })?;
@@ -185,37 +185,4 @@ fn building_in_tree(launch: &Launch, overlay: &Overlay, metadata: &Metadata) -> 
     let end_of_options = words.iter().position(|word| word == "--").unwrap_or(words.len());
     words.splice(end_of_options..end_of_options, ["--manifest-path".into(), copy.into()]);
     Ok(words)
-}
-
-struct LockFile {
-    path: PathBuf,
-    /// None if there is no such file.
-    bytes: Option<Vec<u8>>,
-}
-
-impl LockFile {
-    fn read(path: &Path) -> Self {
-        Self { path: path.into(), bytes: std::fs::read(path).ok() }
-    }
-
-    fn write(&self) -> std::io::Result<()> {
-        match &self.bytes {
-            same if *same == Self::read(&self.path).bytes => Ok(()),
-            Some(bytes) => std::fs::write(&self.path, bytes),
-            None => std::fs::remove_file(&self.path),
-        }
-    }
-}
-
-pub(super) struct Restore(LockFile);
-
-impl Drop for Restore {
-    fn drop(&mut self) {
-        if let Err(error) = self.0.write() {
-            say(format_args!(
-                "cannot restore {}: {error}; restore it from version control",
-                self.0.path.display()
-            ));
-        }
-    }
 }

@@ -1,62 +1,105 @@
-//! Runs a child as if this process were not in between.
+//! Runs a child as if this process were not in between: each signal reaches it once, and it does not
+//! outlive this process.
 
-use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, ExitStatus, Output};
-use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
-use std::{mem, ptr};
+use std::io;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, ExitStatus, Output};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use anyhow::{Context, Result};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::iterator::Signals;
 
-const FORWARDED: [i32; 6] =
-    [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2];
+use super::witness::Witness;
 
-static CHILD: AtomicI32 = AtomicI32::new(0);
-/// A signal that came while there was no child. The next one gets it.
-static UNDELIVERED: AtomicI32 = AtomicI32::new(0);
+const FORWARDED: [i32; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
 
-extern "C" fn forward(signal: i32, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
-    match CHILD.load(SeqCst) {
-        0 => UNDELIVERED.store(signal, SeqCst),
-        // SAFETY: the kernel passes a valid `info`, and `kill` may be called in a handler. A signal from
-        // the terminal has reached the child already, and a second Ctrl-C makes servers quit at once.
-        child => unsafe {
-            if (*info).si_code != libc::SI_KERNEL || signal == libc::SIGHUP {
-                libc::kill(child, signal);
-            }
-        },
+struct Running {
+    pid: libc::pid_t,
+    witness: Witness,
+}
+
+fn running() -> MutexGuard<'static, Option<Running>> {
+    static RUNNING: Mutex<Option<Running>> = Mutex::new(None);
+    RUNNING.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Runs the user's command. While it runs, signals are its to handle.
+pub(super) fn run(command: &mut Command) -> Result<Output> {
+    let child = {
+        // Held until the child is known, so that a signal that comes meanwhile waits for it.
+        let mut running = running();
+        forward_signals().context("cannot pass signals on to the command")?;
+        let witness = Witness::start(&FORWARDED).context("cannot start a process")?;
+        let child = spawn(command)?;
+        *running = Some(Running { pid: child.id() as libc::pid_t, witness });
+        child
+    };
+    let output = child.wait_with_output();
+    *running() = None;
+    Ok(output?)
+}
+
+/// Starts a child that is killed if this process is. Call it on the main thread.
+pub(super) fn spawn(command: &mut Command) -> Result<Child> {
+    let parent = std::process::id() as libc::pid_t;
+    // SAFETY: the closure makes only calls that are allowed between fork and exec.
+    let child = unsafe { command.pre_exec(move || die_with(parent)) }.spawn();
+    child.with_context(|| cannot_start(command))
+}
+
+pub(super) fn die_with(parent: libc::pid_t) -> io::Result<()> {
+    // SAFETY: neither call takes a pointer.
+    let is_orphan = unsafe {
+        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+        libc::getppid() != parent
+    };
+    if is_orphan { Err(io::Error::from_raw_os_error(libc::ESRCH)) } else { Ok(()) }
+}
+
+/// Replaces this process with the command. It returns only if that fails.
+pub(super) fn become_command(command: &mut Command) -> anyhow::Error {
+    anyhow::Error::new(command.exec()).context(cannot_start(command))
+}
+
+fn cannot_start(command: &Command) -> String {
+    format!("cannot start {}; check its name and PATH", command.get_program().display())
+}
+
+fn forward_signals() -> io::Result<()> {
+    static IS_FORWARDING: OnceLock<()> = OnceLock::new();
+    if IS_FORWARDING.set(()).is_ok() {
+        // Under nohup the child must inherit the ignoring.
+        let mut signals = Signals::new(FORWARDED.into_iter().filter(|&signal| !is_ignored(signal)))?;
+        std::thread::Builder::new().spawn(move || signals.forever().for_each(forward))?;
+    }
+    Ok(())
+}
+
+fn is_ignored(signal: i32) -> bool {
+    // SAFETY: zeros are a valid `sigaction`, and a null action only asks.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action);
+        action.sa_sigaction == libc::SIG_IGN
     }
 }
 
-/// From now on these signals go to the child, and this process lives to clean up after it.
-pub(super) fn forward_signals() {
-    for signal in FORWARDED {
-        // SAFETY: both actions are valid, and the handler is safe to run at any time.
-        unsafe {
-            let (mut action, mut before): (libc::sigaction, libc::sigaction) = (mem::zeroed(), mem::zeroed());
-            (action.sa_sigaction, action.sa_flags) =
-                (forward as *const () as usize, libc::SA_SIGINFO | libc::SA_RESTART);
-            libc::sigaction(signal, ptr::null(), &mut before);
-            // Under nohup the child must inherit the ignoring.
-            if before.sa_sigaction != libc::SIG_IGN {
-                libc::sigaction(signal, &action, ptr::null_mut());
-            }
+fn forward(signal: i32) {
+    let mut running = running();
+    let Some(Running { pid, witness }) = &mut *running else {
+        // With no child, the signal is for this process.
+        let _ = signal_hook::low_level::emulate_default_handler(signal);
+        return;
+    };
+    // SAFETY: none of these calls takes a pointer.
+    unsafe {
+        // A second Ctrl-C makes servers quit at once.
+        let has_it_already = libc::getpgid(*pid) == libc::getpgrp() && witness.also_got(signal);
+        if !has_it_already {
+            libc::kill(*pid, signal);
         }
     }
-}
-
-pub(super) fn run(command: &mut Command) -> Result<Output> {
-    let child = command.spawn();
-    let child = child.with_context(|| {
-        format!("cannot start {}; check its name and PATH", command.get_program().display())
-    })?;
-    CHILD.store(child.id() as i32, SeqCst);
-    if let signal @ 1.. = UNDELIVERED.swap(0, SeqCst) {
-        // SAFETY: the child has not been waited for, so the id is still its own.
-        unsafe { libc::kill(child.id() as i32, signal) };
-    }
-    let output = child.wait_with_output();
-    CHILD.store(0, SeqCst);
-    Ok(output?)
 }
 
 /// As a shell reports it.

@@ -2,11 +2,14 @@
 
 mod cargo;
 mod child;
+mod lock_file;
+mod no_trace;
 mod python;
+mod witness;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::process::{Command, Output, Stdio};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use overlay_builder::__private::say;
@@ -15,6 +18,8 @@ use trace_report::Trace;
 
 use crate::envfile::{self, Config};
 pub(crate) use child::exit_code;
+use lock_file::Restore;
+pub(crate) use lock_file::guard_lock_file;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -42,18 +47,37 @@ pub(crate) struct Launch {
     pub(crate) toolchain: Option<String>,
 }
 
+/// The command with tracing on, ready to start.
+pub(crate) struct Traced {
+    command: Command,
+    _patched_lock: Option<Restore>,
+}
+
+impl Traced {
+    /// Replaces this process with the command. It returns only if that fails.
+    pub(crate) fn become_command(mut self) -> anyhow::Error {
+        child::become_command(&mut self.command)
+    }
+}
+
+pub(crate) struct Finished {
+    pub(crate) output: Output,
+    /// What the overlay's import hook noted.
+    receipt: Option<String>,
+}
+
 impl Launch {
     pub(crate) fn new(options: &Options) -> Result<Self> {
-        child::forward_signals();
-        let config = options.env_file.as_deref().map(Config::read).transpose()?.unwrap_or_default();
+        let config = Config::on_this_host(options.env_file.as_deref())?;
         if !config.overlays.is_empty() {
             say("note: OVERLAYS is not mounted here; `prefill-trace env` writes mounts for a container");
         }
         Ok(Self { config, words: options.command.clone(), overlay: None, patch: None, toolchain: None })
     }
 
-    /// Finds or builds the overlay, verifies it, and makes sure that the command can use it.
+    /// Checks the settings. Finds or builds the overlay, verifies it, and makes sure that the command can use it.
     pub(crate) fn instrument(&mut self, options: &Options) -> Result<()> {
+        self.config.check_on_this_host()?;
         let overlay = match (&options.recipe, &self.config.overlay) {
             (Some(recipe), _) => {
                 let recipe = Recipe::load(recipe)?;
@@ -82,14 +106,14 @@ impl Launch {
         command
     }
 
-    fn traced(&self, words: &[OsString], traces: &Path) -> Result<Command> {
-        let mut command = self.configured(words);
+    pub(crate) fn prepare_traced(&self, traces: &Path) -> Result<Traced> {
+        let mut command = self.configured(self.patch.as_ref().map_or(&self.words, |patch| &patch.words));
         command.env(envfile::SWITCH, "1").env(envfile::DIR, traces);
         if let Some(overlay) = self.overlay.as_ref().filter(|overlay| overlay.language() == Language::Python)
         {
             command.env("PYTHONPATH", self.config.python_path(overlay)?);
         }
-        Ok(command)
+        Ok(Traced { command, _patched_lock: self.patch.as_ref().map(cargo::Patch::apply_lock).transpose()? })
     }
 
     fn untraced(&self, words: &[OsString]) -> Command {
@@ -103,35 +127,44 @@ impl Launch {
         command
     }
 
-    /// Runs the command to its end: traced if there is a folder for the trace. What `adjust` pipes is
-    /// in the result.
-    pub(crate) fn run(&self, traces: Option<&Path>, adjust: impl FnOnce(&mut Command)) -> Result<Output> {
-        let patch = self.patch.as_ref().filter(|_| traces.is_some());
-        let words = patch.map_or(&self.words, |patch| &patch.words);
-        let mut command = match traces {
-            Some(traces) => self.traced(words, traces)?,
-            None => self.untraced(words),
-        };
-        adjust(&mut command);
-        let _lock = patch.map(cargo::Patch::apply_lock).transpose()?;
-        child::run(&mut command)
+    /// Replaces this process with the untraced command. It returns only if that fails.
+    pub(crate) fn become_untraced(&self) -> anyhow::Error {
+        child::become_command(&mut self.untraced(&self.words))
     }
 
-    /// Reads what a traced run wrote. The error says plainly that it traced nothing.
-    pub(crate) fn read_trace(&self, files: &[PathBuf]) -> Result<Trace> {
-        let trace = (!files.is_empty()).then(|| Trace::read(files, None, Default::default())).transpose()?;
-        let Some(overlay) = &self.overlay else {
-            return trace.context(
-                "nothing was recorded: no chunk was opened. If the engine has no probes, give a --recipe",
-            );
+    /// Runs the command to its end: traced if there is a folder for the trace. What `adjust` pipes is
+    /// in the result.
+    pub(crate) fn run(&self, traces: Option<&Path>, adjust: impl FnOnce(&mut Command)) -> Result<Finished> {
+        let Some(traces) = traces else {
+            let mut command = self.untraced(&self.words);
+            adjust(&mut command);
+            return Ok(Finished { output: child::run(&mut command)?, receipt: None });
         };
-        trace.filter(|trace| trace.ran_overlay(overlay.hash())).ok_or_else(|| {
-            anyhow!(
-                "the overlay never ran, so nothing of {} was traced. Check that the command prefills through the code \
-                 that the recipe covers{}",
-                overlay.package(),
-                if overlay.language() == Language::Python { ", keeps PYTHONPATH, and runs Python without -I, -E or -S" } else { "" }
-            )
+        let mut traced = self.prepare_traced(traces)?;
+        let receipt = self.overlay.as_ref().and_then(no_trace::receipt_for);
+        if let Some(receipt) = &receipt {
+            traced.command.env(no_trace::RECEIPT, receipt.path());
+        }
+        adjust(&mut traced.command);
+        let output = child::run(&mut traced.command)?;
+        Ok(Finished { output, receipt: receipt.and_then(|file| std::fs::read_to_string(file.path()).ok()) })
+    }
+
+    /// Reads what a traced run wrote. If it traced nothing, the error says why.
+    pub(crate) fn read_trace(&self, files: &[PathBuf], finished: &Finished) -> Result<Trace> {
+        let trace = (!files.is_empty()).then(|| Trace::read(files, None, Default::default())).transpose()?;
+        let has_empty_trace = trace.as_ref().is_some_and(Trace::is_empty);
+        let is_foreign =
+            |trace: &Trace| self.overlay.as_ref().is_some_and(|overlay| !trace.ran_overlay(overlay.hash()));
+        let has_foreign_trace = !has_empty_trace && trace.as_ref().is_some_and(is_foreign);
+        trace.filter(|_| !has_empty_trace && !has_foreign_trace).ok_or_else(|| {
+            anyhow!(no_trace::explain(&no_trace::Facts {
+                overlay: self.overlay.as_ref(),
+                status: finished.output.status,
+                receipt: finished.receipt.as_deref(),
+                has_empty_trace,
+                has_foreign_trace,
+            }))
         })
     }
 }
@@ -180,7 +213,7 @@ fn build_in_cache(recipe: &Recipe, candidates: &[Vec<PathBuf>], runtime: Option<
 
 /// Runs a helper, and returns its stdout.
 fn ask(command: &mut Command) -> Result<String> {
-    let output = child::run(command.stdin(std::process::Stdio::null()).stdout(std::process::Stdio::piped()))?;
+    let output = child::spawn(command.stdin(Stdio::null()).stdout(Stdio::piped()))?.wait_with_output()?;
     ensure!(output.status.success(), "{} failed; its error is above", command.get_program().display());
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }

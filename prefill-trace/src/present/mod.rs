@@ -10,6 +10,7 @@ mod fit;
 mod page;
 mod prometheus;
 mod report;
+mod runs;
 mod status;
 
 pub(crate) use diff::diff;
@@ -19,4 +20,5 @@ pub(crate) use fit::fit;
 pub(crate) use page::{diff_page, report_page};
 pub(crate) use prometheus::prometheus;
 pub(crate) use report::{Grouping, check, report, short_report};
+pub(crate) use runs::{Cleaned, cleaned, runs};
 pub(crate) use status::status;

@@ -1,4 +1,5 @@
-//! A status in Prometheus's text format. The labels are the rank, the state, and a few phases.
+//! A status in Prometheus's text format. The labels are the rank, the state, and a few phases. Where
+//! servers share a folder, the second and later ones also have `server` and `run`.
 
 use std::time::UNIX_EPOCH;
 
@@ -16,7 +17,8 @@ pub(crate) fn prometheus(status: Option<&Status>) -> String {
     let mut text =
         family("updated_timestamp_seconds", "When watch last looked.", [(String::new(), now as f64)]);
     let Some(status) = status else { return text };
-    let of_rank = |rank: u32, more: &str| format!("{{rank=\"{rank}\"{more}}}");
+    let servers = status.servers();
+    let ranks = || servers.iter().flat_map(|&server| server.ranks.iter().map(move |rank| (server, rank)));
     type Figure = fn(&RankStatus) -> Option<u64>;
     let figures: [(&str, &str, Figure); 8] = [
         ("tokens_total", "New tokens in chunks that are in scope.", |rank| rank.tokens),
@@ -32,38 +34,54 @@ pub(crate) fn prometheus(status: Option<&Status>) -> String {
         text += &family(
             name,
             help,
-            status.ranks.iter().filter_map(|rank| Some((of_rank(rank.rank, ""), figure(rank)? as f64))),
+            ranks().filter_map(|(server, rank)| Some((labels(server, rank.rank, ""), figure(rank)? as f64))),
         );
     }
-    let states = status.ranks.iter().flat_map(|rank| {
+    let states = ranks().flat_map(|(server, rank)| {
         STATES.map(|(state, word)| {
-            (of_rank(rank.rank, &format!(",state=\"{word}\"")), u8::from(rank.state == state).into())
+            (labels(server, rank.rank, &format!(",state=\"{word}\"")), u8::from(rank.state == state).into())
         })
     });
     text += &family("rank_state", "1 for the state that the rank is in.", states);
-    let ranks = status.ranks.iter().map(|rank| rank.rank).chain(status.missing_ranks.iter().copied());
-    let suspects =
-        ranks.map(|rank| (of_rank(rank, ""), u8::from(status.suspect_ranks.contains(&rank)).into()));
+    let suspects = servers.iter().flat_map(|server| {
+        let ranks = server.ranks.iter().map(|rank| rank.rank).chain(server.missing_ranks.iter().copied());
+        ranks.map(|rank| (labels(server, rank, ""), u8::from(server.suspect_ranks.contains(&rank)).into()))
+    });
     text += &family(
         "rank_suspect",
         "Whether the rank died, stalled on its own, or keeps others waiting.",
         suspects,
     );
-    let phases = status.ranks.iter().flat_map(|rank| {
+    let phases = ranks().flat_map(|(server, rank)| {
         // Cutting a long name could make two series one.
         let phases = rank
             .recent_phases
             .iter()
             .filter(|phase| phase.phase.len() <= MOST_LABEL_CHARS && plain(&phase.phase) == phase.phase);
-        phases.take(PHASES_PER_RANK).map(|phase| {
-            let (name, clock) = (
-                phase.phase.replace('\\', "\\\\").replace('"', "\\\""),
-                if phase.clock == Clock::Cuda { "cuda" } else { "host" },
-            );
-            (of_rank(rank.rank, &format!(",phase=\"{name}\",clock=\"{clock}\"")), phase.median_ms / 1e3)
+        phases.take(PHASES_PER_RANK).map(move |phase| {
+            let (name, clock) =
+                (escaped(&phase.phase), if phase.clock == Clock::Cuda { "cuda" } else { "host" });
+            (
+                labels(server, rank.rank, &format!(",phase=\"{name}\",clock=\"{clock}\"")),
+                phase.median_ms / 1e3,
+            )
         })
     });
     text + &family("phase_median_seconds", "The median of recent spans, for the costliest phases.", phases)
+}
+
+/// The first server's series stay the same when a second one appears.
+fn labels(server: &Status, rank: u32, more: &str) -> String {
+    match server.server {
+        1 => format!("{{rank=\"{rank}\"{more}}}"),
+        place => {
+            format!("{{rank=\"{rank}\",server=\"{place}\",run=\"{}\"{more}}}", escaped(&plain(&server.run)))
+        }
+    }
+}
+
+fn escaped(value: &str) -> String {
+    value.replace('\\', "\\\\").replace('"', "\\\"")
 }
 
 fn family(name: &str, help: &str, series: impl IntoIterator<Item = (String, f64)>) -> String {

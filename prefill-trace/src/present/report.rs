@@ -40,6 +40,11 @@ pub(super) fn opening(report: &Report) -> Document {
         none if none.is_empty() => document.say(run),
         findings => document.list(&run, findings),
     }
+    if report.ranks_renumbered {
+        document.say(
+            "Its replicas each count their ranks from 0. Here they are numbered one replica after another.",
+        );
+    }
     document.list("Left out on purpose:", report.omissions.clone());
     document
 }

@@ -1,39 +1,65 @@
 //! The layout of `watch`.
 
+use trace_report::__private::local_time;
 use trace_report::{RankState, RankStatus, Status, StuckOn};
 
 use super::document::{Document, Table};
 use super::figures::*;
 
-pub(super) const STATES: [(RankState, &str); 5] = [
+pub(super) const STATES: [(RankState, &str); 6] = [
     (RankState::Running, "running"),
     (RankState::Stalled, "stalled"),
     (RankState::Dead, "dead"),
     (RankState::Closed, "closed"),
     (RankState::Unknown, "unknown"),
+    (RankState::Stopped, "stopped"),
 ];
+
+pub(super) fn state_word(state: RankState) -> &'static str {
+    STATES.iter().find(|(known, _)| *known == state).map_or("", |(_, word)| word)
+}
 
 pub(crate) fn status(status: &Status) -> Document {
     let mut document = Document::default();
-    document.list("Needs attention:", alerts(status));
+    let servers = status.servers();
+    let is_shared = servers.len() > 1;
+    let mut attention = Vec::new();
+    for server in &servers {
+        let whose = if is_shared { format!("Server {}: ", server.server) } else { String::new() };
+        attention.extend(alerts(server).into_iter().map(|alert| format!("{whose}{alert}")));
+    }
+    document.list("Needs attention:", attention);
+    let unseen: Vec<_> =
+        status.other_runs.iter().filter(|&name| servers.iter().all(|server| server.run != *name)).collect();
+    for server in servers {
+        let mut title = format!("Run {}", server.run);
+        if is_shared {
+            title += &format!(", server {}, started {}", server.server, or_dash(server.started, local_time));
+        }
+        if !unseen.is_empty() && server.server == status.server {
+            title += &format!(" (--run picks another: {})", some_of(&unseen));
+        }
+        rank_tables(&mut document, title, server);
+    }
+    document
+}
+
+fn rank_tables(document: &mut Document, heading: String, status: &Status) {
     let count = |count: Option<u64>| or_dash(count, |count| count.to_string());
     let rows = status.ranks.iter().map(|rank| {
-        let state = STATES.iter().find(|(state, _)| *state == rank.state).map_or("", |(_, word)| word);
         let queue =
             or_dash(rank.queue_depth.zip(rank.queue_limit), |(depth, limit)| format!("{depth}/{limit}"));
         vec![
             rank.rank.to_string(),
-            state.into(),
+            state_word(rank.state).into(),
             count(rank.tokens_per_second),
             queue,
             count(rank.lost),
             now_in(rank),
         ]
     });
-    let others = (!status.other_runs.is_empty())
-        .then(|| format!(" (--run picks another: {})", some_of(&status.other_runs)));
     let header = ["rank", "state", "tokens/s", "queue", "lost", "now in"];
-    document.table(format!("Run {}{}", status.run, others.unwrap_or_default()), Table::new(header, rows));
+    document.table(heading, Table::new(header, rows));
     for clock in CLOCKS {
         let recent =
             status.ranks.iter().map(|rank| rank.recent_phases.iter().filter(|phase| phase.clock == clock));
@@ -49,28 +75,28 @@ pub(crate) fn status(status: &Status) -> Document {
         let header = ["rank"].into_iter().chain(columns.iter().map(|phase| phase.as_str()));
         document.table(title(clock, "of recent spans, as median ms"), Table::new(header, rows));
     }
-    document
 }
 
 fn now_in(rank: &RankStatus) -> String {
     let host = match (rank.threads.first(), rank.state) {
+        _ if rank.starting => "start-up".into(),
         (Some(thread), _) => {
             let layer = thread.layer.as_ref().map(|layer| format!(", layer {layer}"));
             thread.open.last().cloned().unwrap_or_default() + &layer.unwrap_or_default()
         }
-        (None, RankState::Closed | RankState::Unknown) => "-".into(),
+        (None, RankState::Closed | RankState::Unknown | RankState::Stopped) => "-".into(),
         (None, _) => if rank.paused { "paused" } else { "idle" }.into(),
     };
     rank.streams.first().map_or(host.clone(), |stream| format!("{host}; GPU {stream}"))
 }
 
 fn whereabouts(rank: &RankStatus) -> String {
-    let host =
-        rank.threads.first().map_or("outside any traced chunk".into(), |thread| format!("in {thread}"));
+    let host = rank.threads.first().map_or("outside any step".into(), |thread| format!("in {thread}"));
     match (rank.state, rank.stuck_on, rank.streams.first(), rank.threads.first()) {
         (RankState::Dead, _, Some(stream), _) => format!("it died {host}, with its GPU {stream}"),
         (RankState::Dead, ..) => format!("it died {host}"),
-        (RankState::Closed, ..) => "it has exited, or stopped recording".into(),
+        (RankState::Closed | RankState::Stopped, ..) => "it has exited, or stopped recording".into(),
+        _ if rank.frozen => format!("its whole process is frozen {host}, as by SIGSTOP or a debugger"),
         (_, Some(StuckOn::Gpu), Some(stream), _) => {
             format!("its GPU has been stuck for {:.0} s {stream}. Its host is {host}", stream.quiet_seconds)
         }
@@ -102,14 +128,29 @@ fn alerts(status: &Status) -> Vec<String> {
         .collect();
     if let Some(first) = waiting.first() {
         let verb = if waiting.len() > 1 { "wait" } else { "waits" };
+        let mut phases = first.open.iter().chain(first.streams.iter().map(|stream| &stream.phase));
+        let place = if phases.any(|phase| is_collective(phase)) { "in a collective" } else { "too" };
         let verdict = if status.suspect_ranks.is_empty() {
             " No rank is known to be absent, so look at the interconnect."
         } else {
             ""
         };
         alerts.push(format!(
-            "{} {verb} in a collective. On rank {}, {}.{verdict}",
+            "{} {verb} {place}. On rank {}, {}.{verdict}",
             list(&waiting),
+            first.rank,
+            whereabouts(first)
+        ));
+    }
+    let undecided = ranks_where(&|rank| {
+        rank.state == RankState::Stalled
+            && !status.waiting_ranks.iter().chain(&status.suspect_ranks).any(|known| *known == rank.rank)
+    });
+    if let Some(first) = undecided.first() {
+        alerts.push(format!(
+            "{} are all stalled in a step that has no spans, so nothing shows which holds up the others. On rank \
+             {}, {}. PREFILL_TRACE_SCOPE=all would show more.",
+            list(&undecided),
             first.rank,
             whereabouts(first)
         ));
@@ -119,7 +160,7 @@ fn alerts(status: &Status) -> Vec<String> {
     }
     let others = [
         (
-            ranks_where(&|rank| rank.writer_blocked),
+            ranks_where(&|rank| rank.writer_blocked && !rank.frozen),
             "the trace is not being written. The disk is full or hung, or the process is stopped",
         ),
         (

@@ -17,17 +17,15 @@ fn input_past_a_limit_is_refused_under_a_memory_cap() {
     let phases: String =
         (0..60_000).map(|number| format!("{{\"phase\":\"p{number}\",\"rank\":0,\"wall_ms\":1}}\n")).collect();
     let nested = format!("{{\"phase\":\"a\",\"rank\":0,\"deep\":{}", "[".repeat(1_000_000));
-    let long_name = format!("{{\"phase\":\"{}\",\"rank\":0}}", "a".repeat(2000));
-    let folder = folder(&[phases, nested, long_name]);
+    let folder = folder(&[phases, nested]);
     // A gigabyte with no line break.
     let mut member = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     member.write_all(&[b' '; 1 << 20]).unwrap();
-    std::fs::write(folder.path().join("3.jsonl"), member.finish().unwrap().repeat(1024)).unwrap();
+    std::fs::write(folder.path().join("2.jsonl"), member.finish().unwrap().repeat(1024)).unwrap();
     for (file, limit) in [
         ("0.jsonl", "50000 distinct"),
         ("1.jsonl", "200 deep"),
-        ("2.jsonl", "1024 bytes"),
-        ("3.jsonl", "16 MiB"),
+        ("2.jsonl", "16 MiB"),
         ("/dev/zero", "16 MiB"),
     ] {
         let mut command = Command::new(env!("CARGO_BIN_EXE_prefill-trace"));

@@ -106,8 +106,12 @@ impl Trace {
                     number += 1;
                     // A line that cannot be read is among the problems already.
                     let row = stretch.lines.contains(&number).then(|| own_rows::object(line).ok()).flatten();
-                    row.filter(|row| row.get("rank").is_some_and(|rank| *rank == recording.rank))
-                        .map_or(Ok(()), &mut visit)?;
+                    let is_own =
+                        |row: &Object| row.get("rank").is_some_and(|rank| *rank == recording.written_rank);
+                    if let Some(mut row) = row.filter(is_own) {
+                        row.insert("rank".into(), recording.rank.into());
+                        visit(row)?;
+                    }
                 }
             }
         }

@@ -35,7 +35,9 @@ const MOST_COLUMNS: usize = 16_384;
 pub(super) fn write_jsonl(trace: &Trace, out: &mut impl Write) -> io::Result<()> {
     let mut members = HashMap::<(usize, u64), String>::default();
     trace.for_each_row(|Selected { place, recording, chunk, phase, mut row }| {
-        for key in ["step", "parent"] {
+        // A chunk has no parent, so there the name is a field's.
+        let own_keys: &[&str] = if phase == "chunk.begin" { &["step"] } else { &["step", "parent"] };
+        for &key in own_keys {
             let value = row.shift_remove(key).filter(|value| !value.is_null());
             row.extend(value.map(|value| (format!("pt_{key}"), value)));
         }

@@ -23,6 +23,7 @@ pub(super) struct Gatherer<'a> {
     filter: &'a Filter,
     request_names: Option<[String; 2]>,
     segment: u64,
+    last_segment: u64,
     /// Where each step's chunk is in the recording.
     places: HashMap<u64, usize>,
     pending: HashMap<usize, Pending>,
@@ -35,7 +36,17 @@ impl<'a> Gatherer<'a> {
     pub(super) fn new(recording: Recording, filter: &'a Filter) -> Self {
         let (request_names, (places, pending, flat_steps, outside_chunks)) =
             (filter.request_names(&recording.run), Default::default());
-        Self { recording, filter, request_names, segment: 0, places, pending, flat_steps, outside_chunks }
+        Self {
+            recording,
+            filter,
+            request_names,
+            segment: 0,
+            last_segment: 0,
+            places,
+            pending,
+            flat_steps,
+            outside_chunks,
+        }
     }
 
     #[inline]
@@ -50,6 +61,15 @@ impl<'a> Gatherer<'a> {
         let recording = &mut self.recording;
         let is_selected = place
             .map_or(self.filter.keeps_spans_outside_chunks(), |place| recording.chunks[place].is_selected);
+        if let Body::Open(open) = &row.body {
+            self.segment = open.segment;
+            self.last_segment = self.last_segment.max(open.segment);
+        }
+        // Segments may come in any order, and only the very last row says how the recording ended.
+        let is_last_so_far = self.segment == self.last_segment;
+        if is_last_so_far {
+            recording.idle = None;
+        }
         match &row.body {
             Body::Span(span, sizes) => self.add_span(place, is_selected, span, sizes, scratch),
             Body::Note(phase, plan) => {
@@ -69,15 +89,19 @@ impl<'a> Gatherer<'a> {
                 self.update(place, scratch, |pending| pending.lost = pending.lost.saturating_add(gap.spans));
             }
             Body::Open(open) => {
-                self.segment = open.segment;
+                recording.lost_at_end = recording.lost_at_end.or(open.pt_lost_at_end);
                 if recording.open.as_ref().is_none_or(|earliest| open.segment < earliest.segment) {
                     recording.open = Some((**open).clone());
                 }
             }
             Body::Close(close) => recording.close = Some((**close).clone()),
+            Body::Idle(idle) if is_last_so_far => recording.idle = Some((**idle).clone()),
+            Body::Busy(busy) => {
+                recording.last_host_ns = recording.last_host_ns.max(busy.pt_host_end_ns.unwrap_or(0))
+            }
             Body::Skip(skip) => _ = recording.skips.insert((skip.probe.clone(), skip.reason.clone())),
             Body::Pause(is_paused) => recording.pauses.extend(row.step.map(|step| (step, *is_paused))),
-            Body::Other => {}
+            Body::Idle(_) | Body::Other => {}
         }
     }
 

@@ -7,14 +7,15 @@
 mod flat;
 mod gather;
 mod head;
+mod one_run;
 pub(crate) mod own_rows;
 pub(crate) mod parse;
 mod route;
 pub(crate) mod row;
-mod runs;
 mod scan;
 mod settle;
 pub(crate) mod source;
+pub(crate) mod tail;
 mod values;
 
 use std::io;
@@ -25,7 +26,7 @@ use trace_runtime::__private::FORMAT;
 
 use crate::filter::Filter;
 use crate::model::Trace;
-use crate::whereabouts;
+use one_run::OneRun;
 use route::Router;
 
 /// Why no trace could be read.
@@ -59,7 +60,7 @@ pub(crate) fn unreadable(path: &Path) -> impl Fn(io::Error) -> ReadError {
 
 impl Trace {
     /// Reads files, which may be gzip or zstd, and the trace files of folders. If they hold several
-    /// runs, `run` must pick one by its name, or by its number in the list that the error gives.
+    /// runs, `run` must pick one by its name, by its number in the list that the error gives, or as `latest`.
     pub fn read(paths: &[PathBuf], run: Option<&str>, filter: Filter) -> Result<Self, ReadError> {
         let (files, names) = (source::trace_files(paths)?, Mutex::default());
         let mut router = Router::new(&filter, &names);
@@ -76,13 +77,10 @@ impl Trace {
                 damage.first().map(|damage| format!(" ({damage})")).unwrap_or_default(),
             ));
         }
-        let mut recordings = runs::choose(recordings, run, &files)?;
-        for recording in recordings.iter_mut().filter(|recording| recording.close.is_none()) {
-            let ring = recording.open.as_ref().and_then(|open| whereabouts::find_ring(open, paths));
-            recording.last_seen = ring.map(|ring| whereabouts::LastSeen::new(recording.rank, &ring));
-        }
+        let OneRun { recordings, expected_ranks, is_renumbered } =
+            one_run::choose(recordings, run, &files, paths)?;
         let names = names.into_inner().unwrap_or_else(PoisonError::into_inner);
-        let trace = Self { recordings, damage, files, names, filter };
+        let trace = Self { recordings, expected_ranks, is_renumbered, damage, files, names, filter };
         trace.refuse_empty_selection().map(|()| trace)
     }
 }

@@ -27,6 +27,14 @@ pub(crate) struct Open {
     /// In earlier segments.
     pub(crate) written: u64,
     pub(crate) lost: u64,
+    pub(crate) pt_mode: Option<String>,
+    pub(crate) pt_boot: Option<String>,
+    pub(crate) pt_pid_namespace: Option<u64>,
+    /// The process, its parent, and so on.
+    pub(crate) pt_lineage: Vec<String>,
+    pub(crate) pt_job: Option<String>,
+    /// Spans that it could not write, or count in a row, before it ended.
+    pub(crate) pt_lost_at_end: Option<u64>,
 }
 
 /// What the segments and the flight ring of one recording have in common.
@@ -35,6 +43,11 @@ pub(crate) type Identity = (u64, u32, Option<u64>, Option<String>, String);
 impl Open {
     pub(crate) fn run(&self) -> &str {
         self.run.as_deref().unwrap_or("run")
+    }
+
+    /// Where the names in `pt_lineage` are unique.
+    pub(crate) fn process_space(&self) -> (Option<&str>, Option<u64>) {
+        (self.pt_boot.as_deref(), self.pt_pid_namespace)
     }
 
     pub(crate) fn identity(&self) -> Identity {
@@ -57,6 +70,7 @@ pub(crate) struct Skip {
     pub(crate) reason: String,
 }
 
+/// `trace.close`, and `trace.idle` and `trace.busy`, which have the same keys.
 #[derive(Clone, Deserialize)]
 pub(crate) struct Close {
     pub(crate) written: u64,

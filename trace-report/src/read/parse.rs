@@ -1,7 +1,7 @@
 //! Turns a line into a row. Keys that the reader has no use for are passed over.
 
 use jiter::{Jiter, Peek};
-use trace_runtime::__private::FORMAT;
+use trace_runtime::__private::{FORMAT, RowKind, is_reserved_field};
 
 use super::head::Head;
 use super::own_rows;
@@ -47,6 +47,8 @@ enum Kind {
     End,
     Open,
     Close,
+    Idle,
+    Busy,
     Gap,
     Skip,
     Pause,
@@ -63,6 +65,8 @@ impl Kind {
             b"indexer.plan" => Self::Plan,
             b"trace.open" => Self::Open,
             b"trace.close" => Self::Close,
+            b"trace.idle" => Self::Idle,
+            b"trace.busy" => Self::Busy,
             b"trace.gap" => Self::Gap,
             b"trace.skip" => Self::Skip,
             b"trace.pause" => Self::Pause,
@@ -94,8 +98,21 @@ pub(crate) fn parse(line: &[u8], names: &mut Interner<'_>) -> Parsed {
     if outcome.is_err() || keys.format.is_some() {
         refuse_newer_format(line)?;
     }
-    outcome?;
+    if let Err(fault) = outcome {
+        keys = as_chunk_begin(line, names).ok_or(fault)?;
+    }
     keys.into_row(line).map(Some)
+}
+
+/// A chunk's fields may be named like a span's keys, and hold anything.
+#[cold]
+fn as_chunk_begin(line: &[u8], names: &mut Interner<'_>) -> Option<Keys> {
+    let mut row = own_rows::object(line)
+        .ok()
+        .filter(|row| row.get("phase").is_some_and(|phase| phase == "chunk.begin"))?;
+    row.retain(|key, _| key.starts_with("pt_") || is_reserved_field(key, RowKind::Chunk));
+    let mut keys = Keys::default();
+    keys.read(serde_json::Value::from(row).to_string().as_bytes(), names).ok().map(|()| keys)
 }
 
 fn refuse_newer_format(line: &[u8]) -> Result<(), Fault> {
@@ -250,6 +267,8 @@ impl Keys {
             (Kind::End, _) => Body::End { spans: self.spans },
             (Kind::Open, _) => Body::Open(own(line)?),
             (Kind::Close, _) => Body::Close(own(line)?),
+            (Kind::Idle, _) => Body::Idle(own(line)?),
+            (Kind::Busy, _) => Body::Busy(own(line)?),
             (Kind::Gap, _) => Body::Gap(own(line)?),
             (Kind::Skip, _) => Body::Skip(own(line)?),
             (Kind::Pause | Kind::Resume, _) => Body::Pause(kind == Kind::Pause),

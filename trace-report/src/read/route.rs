@@ -114,8 +114,10 @@ impl<'a> Router<'a> {
         if place == next {
             let names = self.names.lock().unwrap_or_else(PoisonError::into_inner);
             let run = row.run.map_or("run", |run| &names[run]).into();
-            self.gatherers
-                .push(Gatherer::new(Recording { rank: row.rank, run, ..Recording::default() }, self.filter));
+            self.gatherers.push(Gatherer::new(
+                Recording { rank: row.rank, written_rank: row.rank, run, ..Recording::default() },
+                self.filter,
+            ));
         }
         let recording = &mut self.gatherers[place].recording;
         let is_copy = open.is_some_and(|open| !recording.segments.insert(open.segment));

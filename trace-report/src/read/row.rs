@@ -32,6 +32,8 @@ pub(crate) enum Body {
     End { spans: Option<u64> },
     Open(Box<Open>),
     Close(Box<Close>),
+    Idle(Box<Close>),
+    Busy(Box<Close>),
     Gap(Box<Gap>),
     Skip(Box<Skip>),
     Pause(bool),

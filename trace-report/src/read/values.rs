@@ -3,7 +3,7 @@
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, NumberAny, NumberInt, Peek};
 
 use super::row::Fault;
-use crate::names::{Interner, MOST_NAME_BYTES, MOST_NAMES, Name};
+use crate::names::{Interner, MOST_NAMES, Name};
 
 /// Thirty years. Below it, no sum overflows.
 const MOST_MS: f64 = 1e12;
@@ -26,8 +26,7 @@ impl From<JiterError> for Fault {
 #[cold]
 pub(super) fn too_many_names() -> Fault {
     Fault::PastLimit(format!(
-        "a trace may have {MOST_NAMES} distinct phases and layer names, of {MOST_NAME_BYTES} bytes each; put what \
-         varies in a field"
+        "a trace may have {MOST_NAMES} distinct phases and layer names; put what varies in a field"
     ))
 }
 
@@ -75,6 +74,10 @@ pub(super) fn scalar<'a>(json: &'a mut Jiter<'_>) -> Result<Scalar<'a>, Fault> {
 pub(super) fn count(json: &mut Jiter<'_>, key: &str) -> Result<Option<u64>, Fault> {
     match scalar(json)? {
         Scalar::Whole(number @ 0..) => Ok(Some(number as u64)),
+        // Past 2^63, where the recorder's unsigned counts still reach.
+        Scalar::Fraction(number) if (i64::MAX as f64..=u64::MAX as f64).contains(&number) => {
+            Ok(Some(number as u64))
+        }
         Scalar::Absent => Ok(None),
         _ => Err(expected(key, "a whole number that is not negative")),
     }

@@ -19,22 +19,42 @@ fn collective(rank: &RankStatus) -> Option<(Option<u64>, Option<i64>)> {
     Some((stream.step, number(&stream.layer)))
 }
 
-/// The ranks that are stalled in a collective, and the suspects.
+/// The ranks that wait for others, and the suspects. A stalled rank that is neither may be either.
 pub(super) fn find(ranks: &[RankStatus], missing: &[u32]) -> (Vec<u32>, Vec<u32>) {
-    let is_waiting = |rank: &&RankStatus| rank.state == RankState::Stalled && collective(rank).is_some();
-    let waiting: Vec<_> = ranks.iter().filter(is_waiting).collect();
+    let stalled = || ranks.iter().filter(|rank| rank.state == RankState::Stalled);
+    let in_collective: Vec<_> = stalled().filter(|rank| !rank.frozen && collective(rank).is_some()).collect();
+    let is_down = |rank: &RankStatus| rank.state == RankState::Dead || rank.frozen;
+    // Not every collective has a probe, so the others may be waiting for it wherever they seem to be.
+    let has_peer_down =
+        |rank: &RankStatus| ranks.iter().any(|peer| is_down(peer) && peer.replica == rank.replica);
     let is_awaited = |rank: &RankStatus| {
-        let mut peers = waiting.iter().filter(|peer| peer.group == rank.group);
+        let mut peers = in_collective.iter().filter(|peer| peer.group() == rank.group());
         // One that is in an earlier collective has not arrived at this one.
         rank.state != RankState::Unknown && peers.any(|peer| collective(rank) < collective(peer))
     };
     let is_suspect = |rank: &&RankStatus| match rank.state {
-        RankState::Dead => true,
-        RankState::Stalled if collective(rank).is_none() => true,
+        _ if is_down(rank) => true,
+        _ if has_peer_down(rank) => false,
+        RankState::Stalled if collective(rank).is_none() => !all_are_stuck_unseen(rank, ranks),
         _ => is_awaited(rank),
     };
     let mut suspects: BTreeSet<_> = ranks.iter().filter(is_suspect).map(|rank| rank.rank).collect();
-    suspects.extend(missing.iter().filter(|_| !waiting.is_empty()));
-    let waiting = waiting.iter().map(|rank| rank.rank).filter(|rank| !suspects.contains(rank)).collect();
-    (waiting, Vec::from_iter(suspects))
+    suspects.extend(missing.iter().filter(|_| !in_collective.is_empty()));
+    let is_waiting = |rank: &&RankStatus| {
+        !suspects.contains(&rank.rank) && (collective(rank).is_some() || has_peer_down(rank))
+    };
+    (stalled().filter(is_waiting).map(|rank| rank.rank).collect(), Vec::from_iter(suspects))
+}
+
+/// Whether its whole replica is stalled in steps that have no spans. One of them holds up the rest, in a
+/// graph or a collective with no probe, and nothing shows which.
+fn all_are_stuck_unseen(rank: &RankStatus, ranks: &[RankStatus]) -> bool {
+    let is_stuck_unseen = |rank: &RankStatus| {
+        rank.state == RankState::Stalled
+            && collective(rank).is_none()
+            && rank.streams.is_empty()
+            && rank.threads.iter().all(|thread| thread.is_unrecorded)
+    };
+    let replica: Vec<_> = ranks.iter().filter(|peer| peer.replica == rank.replica).collect();
+    replica.len() > 1 && replica.into_iter().all(is_stuck_unseen)
 }

@@ -1,0 +1,111 @@
+//! What the end of a rank's file says.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+
+use foldhash::HashMap;
+use serde::Serialize;
+
+use super::own_rows::Close;
+use super::parse::parse;
+use super::row::Body;
+use super::source::{Blocks, lines};
+use crate::model::{Clock, Key};
+use crate::names::{Interner, Names};
+use crate::statistics::percentile;
+
+/// How many bytes to read to learn how a process ended.
+pub(crate) const FOR_ENDING: u64 = 32 << 10;
+/// How many to read for its recent phases.
+pub(crate) const FOR_PHASES: u64 = 1 << 20;
+
+/// A phase in the last megabyte of a rank's file.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct RecentPhase {
+    /// The phase's name.
+    pub phase: String,
+    /// The clock that measured it.
+    pub clock: Clock,
+    /// How many spans there are.
+    pub count: usize,
+    /// The median span.
+    pub median_ms: f64,
+}
+
+#[derive(Default)]
+pub(crate) struct Tail {
+    pub(crate) close: Option<Close>,
+    /// The last row, if it is `trace.idle`.
+    pub(crate) idle: Option<Close>,
+    /// The latest time in its other rows.
+    pub(crate) last_row_ns: u64,
+    pub(crate) phases: Vec<RecentPhase>,
+}
+
+pub(crate) fn read(path: &Path, rank: u32, bytes: u64) -> Tail {
+    // A compressed file has no rows at its end, and must be read through.
+    summarize(&last_bytes(path, bytes), rank)
+        .or_else(|| summarize(&last_blocks(path), rank))
+        .unwrap_or_default()
+}
+
+fn last_bytes(path: &Path, bytes: u64) -> Vec<u8> {
+    let mut text = Vec::new();
+    let _ = File::open(path).and_then(|mut file| {
+        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(bytes)))?;
+        file.take(2 * bytes).read_to_end(&mut text)
+    });
+    text
+}
+
+fn last_blocks(path: &Path) -> Vec<u8> {
+    let Ok(mut blocks) = Blocks::open(path) else { return Vec::new() };
+    let mut recent = [Vec::new(), Vec::new()];
+    let mut block = Vec::new();
+    while blocks.next_into(&mut block) {
+        recent.swap(0, 1);
+        std::mem::swap(&mut recent[1], &mut block);
+    }
+    recent.concat()
+}
+
+/// `None` if the text has no row of that rank. Its first and last lines are usually cut, and are
+/// passed over like any other bad line.
+fn summarize(text: &[u8], rank: u32) -> Option<Tail> {
+    let names = Mutex::<Names>::default();
+    let mut interner = Interner::new(&names);
+    let mut rows = lines(text)
+        .filter_map(|line| parse(line, &mut interner).ok()?)
+        .filter(|row| row.rank == rank)
+        .peekable();
+    rows.peek()?;
+    let mut tail = Tail::default();
+    let mut times = HashMap::<Key, Vec<f64>>::default();
+    for row in rows {
+        tail.idle = None;
+        match row.body {
+            Body::Span(span, _) => {
+                times.entry(span.key).or_default().push(span.ms);
+                tail.last_row_ns = tail.last_row_ns.max(span.host_start_ns);
+            }
+            Body::Close(close) => tail.close = Some(*close),
+            Body::Idle(idle) => tail.idle = Some(*idle),
+            Body::Busy(busy) => tail.last_row_ns = tail.last_row_ns.max(busy.pt_host_end_ns.unwrap_or(0)),
+            _ => {}
+        }
+    }
+    let names = names.lock().unwrap_or_else(PoisonError::into_inner);
+    tail.phases.extend(times.into_iter().map(|(key, mut times)| RecentPhase {
+        phase: names[key.phase()].into(),
+        clock: key.clock(),
+        count: times.len(),
+        median_ms: percentile(&mut times, 0.5),
+    }));
+    let cost = |phase: &RecentPhase| phase.median_ms * phase.count as f64;
+    tail.phases
+        .sort_by(|a, b| a.clock.cmp(&b.clock).then(cost(b).total_cmp(&cost(a))).then(a.phase.cmp(&b.phase)));
+    Some(tail)
+}
