@@ -18,6 +18,7 @@ BENCHMARKS = {
     "tail": recording.tail,
     "idle": recording.idle,
     "python": recording.python,
+    "decode": recording.decode,
     "row": recording.row,
     "kill": recording.kill,
     "build": recording.build,

@@ -81,6 +81,20 @@ def python(rounds: int) -> None:
         show_ratio(what, [{"ours": each, peer: {"ns": each["peer_ns"]}} for each in results], "ns", peer)
 
 
+def decode(rounds: int) -> None:
+    script = ROOT / "benches/decode_steps.py"
+    results = []
+    for _ in range(rounds):
+        with scratch() as folder:
+            results.append(json.loads(output(sys.executable, script, cwd=folder, PREFILL_TRACE=1)))
+    for what, ours, peer in [
+        ("A watched decode step", "step", "viztracer"),
+        ("A collective in it", "collective", "ignored"),
+    ]:
+        pairs = [{"ours": {"ns": each[ours]}, peer: {"ns": each[peer]}} for each in results]
+        show_ratio(what, pairs, "ns", peer)
+
+
 def row(rounds: int) -> None:
     with scratch() as folder:
         shutil.copy(

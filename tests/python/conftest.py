@@ -1,5 +1,8 @@
 import pytest
 from support import Workspace
+from workers import Host
+
+SLOW_FOLDERS = ("engines", "servers", "tools")
 
 
 def pytest_addoption(parser):
@@ -10,10 +13,17 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if item.path.parent.name in ("engines", "tools") and not config.getoption("--engines"):
+        if item.path.parent.name in SLOW_FOLDERS and not config.getoption("--engines"):
             item.add_marker(pytest.mark.skip(reason="needs a large download; run scripts/test --engines"))
 
 
 @pytest.fixture
 def work(tmp_path):
     return Workspace(tmp_path)
+
+
+@pytest.fixture
+def host(tmp_path):
+    host = Host(tmp_path)
+    yield host
+    host.close()

@@ -10,6 +10,8 @@ import tempfile
 import textwrap
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 PRELUDE = """\
 import os, sys
@@ -18,11 +20,20 @@ REQUEST = [("request-A", 0, 8)]
 """
 
 
-def command(*words, env=None, cwd=None, status=0):
+def environment(variables=None):
+    """This process's environment, less our own settings, and with these variables."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("PREFILL_TRACE")}
-    variables = {name: str(value) for name, value in {**inherited, **(env or {})}.items()}
+    return {name: str(value) for name, value in {**inherited, **(variables or {})}.items()}
+
+
+def rows_in(folder):
+    files = sorted(folder.glob("*.jsonl"))
+    return [json.loads(line) for file in files for line in file.read_text().splitlines()]
+
+
+def command(*words, env=None, cwd=None, status=0):
     done = subprocess.run(
-        [str(word) for word in words], env=variables, cwd=cwd, capture_output=True, text=True
+        [str(word) for word in words], env=environment(env), cwd=cwd, capture_output=True, text=True
     )
     assert done.returncode == status and "VIOLATION" not in done.stderr, (
         done.stdout[-4000:] + done.stderr[-4000:]
@@ -38,7 +49,7 @@ class Run:
         self.warnings = [line for line in done.stderr.splitlines() if line.startswith("prefill-trace: ")]
         self.files = sorted(folder.glob("*.jsonl"))
         self.text = "".join(file.read_text() for file in self.files)
-        self.rows = [json.loads(line) for line in self.text.splitlines()]
+        self.rows = rows_in(folder)
 
     def all(self, phase):
         return [row for row in self.rows if row["phase"] == phase]
@@ -85,13 +96,22 @@ class Workspace:
         return self.start(sys.executable, self.write("main.py", PRELUDE + textwrap.dedent(code)), **env)
 
 
+def small_disk_at_mnt(size):
+    """The words that run a command with a file system of this size, in a mount namespace of its own."""
+    sandbox = ["bwrap", "--dev-bind", "/", "/", "--size", str(size), "--tmpfs", "/mnt"]
+    if not shutil.which("bwrap") or subprocess.run([*sandbox, "true"]).returncode != 0:
+        pytest.skip("bubblewrap cannot run here")
+    return sandbox
+
+
 def path_of(*folders):
     return os.pathsep.join(map(str, folders))
 
 
 @functools.cache
 def _built_double():
-    built = command("cargo", "build", "-p", "cuda-double", "--message-format=json", cwd=ROOT).stdout
+    # The Rust tests have built it this way already. Any other way builds its dependencies again.
+    built = command("cargo", "test", "--workspace", "--no-run", "--message-format=json", cwd=ROOT).stdout
     files = [file for line in built.splitlines() for file in json.loads(line).get("filenames", [])]
     return next(file for file in files if Path(file).name == "libcuda_double.so")
 

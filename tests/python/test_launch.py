@@ -8,6 +8,7 @@ import sys
 
 import pytest
 from support import ROOT, Run, command
+from workers import eventually
 
 ENGINE = "def step(tokens):\n    return 'base'\n"
 CHUNK = "[[chunk]]\nfile = 'engine/core.py'\nfunction = 'step'\nmembers = '[(None, 0, tokens)]'\n"
@@ -65,7 +66,7 @@ def test_it_finds_the_package_of_a_virtual_environments_own_command_and_traces_i
 def test_it_says_when_the_package_is_missing_or_the_overlay_never_ran(work, engine):
     recipe = ["--recipe", "recipe.toml", "--", sys.executable]
     assert "cannot import engine" in run(work, *recipe, "-c", MAIN, status=2).stderr
-    assert "the overlay never ran" in run(work, *recipe, "-c", "exit(3)", status=3, PYTHONPATH="site").stderr
+    assert "the overlay never ran" in run(work, *recipe, "-c", "pass", PYTHONPATH="site").stderr
     assert run(work, *recipe, work.write("site/script.py", MAIN)).one("chunk.total")
 
 
@@ -145,12 +146,24 @@ def test_cargo_uses_the_patch_and_the_lock_file_is_left_as_it_was(work, place):
     entry = "file = '**/lib.rs'\nfunction = 'step'\nmembers = '[trace_runtime::Member::unnamed(0, tokens)]'"
     recipe = work.write("recipe.toml", f"name = 'test'\npackage = 'engine'\n[[chunk]]\n{entry}")
     target = json.loads(command("cargo", "metadata", "--no-deps", cwd=ROOT).stdout)["target_directory"]
-    cargo = {"cwd": work.folder / "app", "CARGO_TARGET_DIR": f"{target}/tmp/launched"}
+    # The builder's own tests have built the runtime's dependencies there, with these flags.
+    cargo = {
+        "cwd": work.folder / "app",
+        "CARGO_TARGET_DIR": f"{target}/tmp/engines",
+        "RUSTFLAGS": "-D warnings",
+    }
     command("cargo", "generate-lockfile", cwd=cargo["cwd"])
     before = contents(work.folder / "app")
 
     traced = run(work, "--recipe", recipe, "--", "cargo", "run", "--locked", **cargo)
     assert traced.stdout == "8\n" and traced.one("chunk.total") and contents(work.folder / "app") == before
+
+    # In serve mode `run` has become cargo, and is not there to put the lock file back.
+    served = run(
+        work, "--recipe", recipe, "--", "cargo", "run", "--locked", PREFILL_TRACE_MODE="serve", **cargo
+    )
+    assert served.stdout == "8\n" and served.one("chunk.total")
+    eventually(lambda: contents(work.folder / "app") == before)
 
     if place == "git":
         other = shutil.copytree(work.folder / library, work.folder / "other")

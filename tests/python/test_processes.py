@@ -1,4 +1,5 @@
 import pytest
+from exit_probes import assert_exits_as_if_untraced
 from support import double
 
 
@@ -87,3 +88,7 @@ def test_a_span_takes_its_own_stream_then_pytorchs_current_one(work, with_double
     assert (
         run.column("s", "stream") == run.column("s", "expected") and len(set(run.column("s", "stream"))) == 3
     )
+
+
+def test_the_interpreter_exits_normally_with_daemon_threads_inside_every_sort_of_probe(work):
+    assert_exits_as_if_untraced(work)

@@ -17,6 +17,21 @@ INDEXER = {
     "moe",
 }
 SERVER = INDEXER | {"metadata.prepare", "indexer.plan", "collective.all_reduce", "graph.replay"}
+WATCHED = {
+    "vllm": {
+        *["Worker.load_model", "Worker.determine_available_memory", "Worker.compile_or_warm_up_model"],
+        *[
+            "Worker.execute_model",
+            "Worker.sample_tokens",
+            "Worker.execute_dummy_batch",
+            "AsyncOutput.get_output",
+        ],
+    },
+    "sglang": {
+        *["ModelRunner.initialize", "ModelRunner.init_attention_backends", "ModelRunner.init_cuda_graphs"],
+        *["Scheduler.run_batch", "Scheduler.process_batch_result"],
+    },
+}
 RELEASES = [
     *[("vllm", version, SERVER) for version in ["0.32.0", "0.33.0", "0.34.0", "0.35.0"]],
     *[("sglang", version, SERVER) for version in ["0.5.23", "1.0.1"]],
@@ -57,6 +72,9 @@ def test_a_python_recipe_matches_compiles_and_names_nothing_undefined(work, name
     assert_sound(work.folder / "on", source)
     probes = manifest(work.folder / "on")["probes"]
     assert {probe["phase"] for probe in probes} >= phases
+    # These entries are optional, so that they cost no release its trace. Here they must all fit.
+    watched = {probe["function"] for probe in probes if probe["kind"] == "watch"}
+    assert watched >= WATCHED.get(name, set())
     stepping_files = {probe["file"] for probe in probes if probe["kind"] == "chunk"}
     assert len(stepping_files) == {"transformers": 3, "sglang": 1, "vllm": 2 if version < "0.34" else 1}[name]
 

@@ -1,7 +1,12 @@
+import json
+import os
 import re
+import signal
 import subprocess
 
 from recorded import need
+from support import ROOT, command
+from workers import eventually, kill_together
 
 
 def test_the_textfile_is_kept_up_to_date_is_bounded_and_passes_promtool(work):
@@ -34,3 +39,66 @@ def test_the_textfile_is_kept_up_to_date_is_bounded_and_passes_promtool(work):
     assert (checked.returncode, checked.stdout + checked.stderr) == (0, "")
     assert 'prefill_trace_spans_written_total{rank="0"} 100\n' in run.stdout
     assert run.stdout.count("phase=") == 16 and not re.search("[0-9a-f]{24}", run.stdout)
+
+
+def assert_alerts(work, timeline):
+    """Plays each (metrics, minutes, alerts) to the documented rules, which must fire just those alerts."""
+    minutes = [(metrics, alerts) for metrics, length, alerts in timeline for _ in range(length)]
+    samples = [dict(re.findall(r"^(prefill\S+) (\S+)$", metrics, re.M)) for metrics, _ in minutes]
+    series = [
+        {"series": name, "values": " ".join(sample.get(name, "stale") for sample in samples)}
+        for name in sorted(set().union(*samples))
+    ]
+    checks = [
+        {
+            "expr": 'count by (alertname, rank) (ALERTS{alertstate="firing"})',
+            "eval_time": f"{minute}m",
+            "exp_samples": [{"labels": labels, "value": 1} for labels in alerts],
+        }
+        for minute, (_, alerts) in enumerate(minutes)
+    ]
+    case = {"interval": "1m", "input_series": series, "promql_expr_test": checks}
+    rules = {"rule_files": [str(ROOT / "configs/prometheus/alerts.yml")], "tests": [case]}
+    command(need("promtool"), "test", "rules", work.write("rules-test.yml", json.dumps(rules)))
+
+
+def metrics(host, *expected_states):
+    host.watch_until(*expected_states)
+    file = host.traces.with_name("metrics.prom")
+    command("prefill-trace", "watch", host.traces, "--once", "--stall-after=1", "--prometheus", file)
+    return file.read_text()
+
+
+def test_the_alerts_stay_quiet_through_deploys_and_fire_on_a_frozen_worker(work, host):
+    quiet = []
+    old = [worker.prefill() for worker in host.start_job(2)]
+    timeline = [(metrics(host, "running", "running"), 10, quiet)]
+    kill_together(old)
+    timeline.append((metrics(host, "stopped", "stopped"), 10, quiet))
+
+    # It starts slowly, gets no traffic for a while, and is then killed in the middle of a step.
+    new = [host.start(RANK=rank, WORLD_SIZE=2) for rank in range(2)]
+    timeline.append((metrics(host, "running", "running"), 10, quiet))
+    kill_together([worker.do("with pt.chunk(DECODE): hang()") for worker in new])
+    timeline.append((metrics(host, "dead", "dead"), 2, quiet))
+    newest = host.start_job(2)
+    timeline.append((metrics(host, "running", "running"), 10, quiet))
+
+    for worker in newest:
+        worker.do("with pt.chunk(DECODE): hang()")
+    stalled = metrics(host, "stalled", "stalled")
+    timeline += [(stalled, 2, quiet), (stalled, 3, ['{alertname="PrefillServerStalled"}'])]
+    os.kill(newest[1].process.pid, signal.SIGSTOP)
+    eventually(lambda: host.watch()["suspect_ranks"])
+    frozen = metrics(host, "stalled", "stalled")
+    timeline += [(frozen, 2, quiet), (frozen, 3, ['{alertname="PrefillRankSuspect", rank="1"}'])]
+    assert_alerts(work, timeline)
+
+
+def test_an_alert_fires_when_spans_are_lost(work, host):
+    worker = host.start(0, PREFILL_TRACE_LIMIT=1).prefill()
+    before = metrics(host, "running")
+    worker.do("with pt.chunk(REQUEST), pt.span('kept'), pt.span('lost'): pass")
+    assert_alerts(
+        work, [(before, 3, []), (metrics(host, "running"), 3, ['{alertname="PrefillSpansLost", rank="0"}'])]
+    )
