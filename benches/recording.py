@@ -117,7 +117,8 @@ def kill(rounds: int) -> None:
                 time.sleep(0.2 + number / 1000)
                 engine.kill()
                 killed_ms = time.monotonic_ns() / 1e6
-            last = json.loads(next(folder.glob("*/*.jsonl")).read_text().split("\n")[-2])
+            whole_lines = next(folder.glob("*/*.jsonl")).read_text().split("\n")[:-1]
+            last = json.loads(next(line for line in reversed(whole_lines) if '"wall_ms"' in line))
         missing_ms.append(killed_ms - last["host_start_ns"] / 1e6 - last["wall_ms"])
     show(
         "Spans missing after SIGKILL",

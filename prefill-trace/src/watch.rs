@@ -17,7 +17,7 @@ pub(crate) struct Options {
     /// The trace folder. Add the flight rings' folder if the engine sees that under another path
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Watch only the runs of this name, or `latest` [default: every server that has not been replaced]
+    /// Watch only the runs of this name, the run of this number, or `latest` [default: every server that has not been replaced]
     #[arg(long)]
     run: Option<String>,
     /// Call a rank stalled once its open work has not moved for this long

@@ -1,6 +1,7 @@
 """Disk and shared memory over many restarts, and log tools in the trace folder."""
 
 import os
+import re
 import shutil
 import uuid
 from pathlib import Path
@@ -34,6 +35,22 @@ def test_traces_stay_under_the_cap_and_rings_at_two_and_the_latest_death_is_kept
     assert b"death 6" in rings and b"death 2" not in rings
     report = host.ask("report", "--run=latest")
     assert (report["problems"], report["chunks"]) == ([], 8)
+
+
+def test_servers_with_other_trace_folders_keep_their_latest_death_up_to_a_bound(host):
+    def die(folder):
+        worker = host.start(0, PREFILL_TRACE_DIR=host.traces / folder)
+        worker.do(f"with pt.chunk(REQUEST), pt.span('death in {folder}'): hang()").kill()
+
+    def deaths():
+        return sorted(re.search(rb"death in (\w)", ring.read_bytes())[1] for ring in host.rings.iterdir())
+
+    for folder in "abbbb":
+        die(folder)
+    assert deaths() == [b"a", b"b", b"b"]
+    for folder in "cdef":
+        die(folder)
+    assert deaths() == [b"c", b"d", b"e", b"f"]
 
 
 def test_only_ended_serve_mode_recordings_of_its_own_run_rank_and_replica_are_deleted(host):
@@ -81,3 +98,14 @@ def test_an_idle_rank_whose_file_is_deleted_shows_itself_again(host):
         os.remove(file)
     eventually(lambda: rows_in(host.traces))
     host.watch_until("running")
+
+
+def test_a_rank_whose_file_is_renamed_by_log_rotation_starts_another(host):
+    worker = host.start(0).prefill()
+    (file,) = host.traces.iterdir()
+    rotated = file.rename(f"{file}.1")
+    file.touch()
+    worker.prefill("8")
+    host.watch_until("running")
+    worker.exit()
+    assert host.ask("report", rotated)["chunks"] == 2

@@ -101,15 +101,23 @@ def test_an_exception_that_another_thread_sends_reaches_the_engine(work):
     assert traced(work, code).stdout == "300\n"
 
 
-def test_a_recipes_own_bare_exception_is_still_kept_from_the_engine(work):
+@pytest.mark.parametrize(
+    "failure",
+    [
+        "assert False",
+        "raise TimeoutError",
+        "next(iter(()))",
+        "queue.SimpleQueue().get_nowait()",
+        "(_ for _ in ()).throw(ValueError)",
+        "caller = sys._getframe(1); 1 / 0",
+    ],
+)
+def test_a_recipes_own_exception_is_kept_from_the_engine_however_much_it_looks_like_one(work, failure):
     recipe = RECIPE.replace("layer_of(n) / 0", "__import__('__main__').fail(n)")
-    code = """
-        import engine
+    code = f"""
+        import queue, sys, engine
         def fail(n):
-            assert n != 0
-            if n == 1:
-                raise TimeoutError
-            next(iter(()))
+            {failure}
         engine.step()
     """
     run = traced(work, code, recipe)

@@ -21,7 +21,7 @@ probe = [{ file = "engine/layers.py", function = "layer" }]
 # Prints each signal that it gets, and ends at SIGUSR2.
 SERVER = """
 import os, signal, engine.core
-wanted = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2}
+wanted = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM, signal.SIGUSR2}
 signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
 engine.core.step()
 print(os.getpid(), flush=True)
@@ -68,12 +68,35 @@ def test_each_signal_arrives_once_whether_it_goes_to_the_process_or_to_its_group
             (os.killpg, signal.SIGINT),
             (os.kill, signal.SIGTERM),
             (os.killpg, signal.SIGHUP),
+            (os.kill, signal.SIGALRM),
+            (os.killpg, signal.SIGINT),
         ]:
             send(run.pid, number)
             assert run.stdout.readline() == f"{number.name}\n"
         run.send_signal(signal.SIGUSR2)
         assert (run.stdout.read(), run.wait()) == ("", 0)
         assert (run.stderr.read() == "") == (mode == "serve")
+
+
+def test_a_signal_to_every_process_of_its_name_reaches_the_engine(work, settings):
+    with start(work, words(SERVER), settings) as run:
+        run.stdout.readline()
+        children = Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()
+        for pid in [run.pid, *map(int, children)]:
+            if b"--recipe=recipe.toml" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                os.kill(pid, signal.SIGUSR2)
+        assert run.wait(60) == 0
+
+
+@pytest.mark.parametrize("mode", ["serve", "strict"])
+@pytest.mark.parametrize("trap", ["", "trap '' PIPE HUP;"])
+def test_the_command_ignores_the_signals_that_it_would_without_it(work, mode, trap):
+    def ignored(*in_front):
+        script = [f'{trap} exec "$@"', "sh", *in_front, "grep", "SigIgn", "/proc/self/status"]
+        mask = command("sh", "-c", *script, env={"PREFILL_TRACE_MODE": mode}, cwd=work.folder).stdout.split()[1]
+        return {number for number in range(1, 32) if int(mask, 16) >> (number - 1) & 1}
+
+    assert ignored("prefill-trace", "run", "--") == ignored()
 
 
 @pytest.mark.parametrize("mode", ["serve", "strict"])

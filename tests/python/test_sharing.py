@@ -1,8 +1,11 @@
 """Servers, replicas and restarts that share one folder."""
 
 import csv
+import json
+import os
 import re
 import shutil
+import time
 
 import pytest
 from support import command
@@ -59,6 +62,80 @@ def test_a_server_that_died_stays_in_view_until_another_takes_its_place(host):
     replacement = host.start()
     pids = [[rank["pid"] for rank in server["ranks"]] for server in servers(host.watch())]
     assert pids == [[replacement.process.pid], [living.process.pid]]
+
+
+def write_launch(host, start_minute, end_minute, ending):
+    """Two ranks. In a launch that has `died`, rank 1 ends ten seconds before rank 0."""
+    host.traces.mkdir(exist_ok=True)
+    for rank in range(2):
+        start_ns = int(start_minute * 60e9) + 1 + rank
+        end_ns = int(end_minute * 60e9 - (10e9 * rank if ending == "died" else 0))
+        opening = {"phase": "trace.open", "rank": rank, "format": 1, "pid": start_ns, "world_size": 2}
+        opening.update(unix_ns=10**18 + start_ns, host_start_ns=start_ns, pt_lineage=[f"{start_ns}:1"])
+        idle = {"phase": "trace.idle", "rank": rank, "written": 0, "lost": 0, "pt_host_end_ns": end_ns}
+        (host.traces / f"{start_ns}.jsonl").write_text(f"{json.dumps(opening)}\n{json.dumps(idle)}\n")
+
+
+@pytest.mark.parametrize(
+    "launches, expected",
+    [
+        pytest.param([(0, 103, "died"), (100, 200, "stopped")], [(True, []), (False, [])], id="a deploy"),
+        pytest.param([(0, 9, "died"), (1, 200, "stopped")], [(False, [1]), (False, [])], id="side by side"),
+        pytest.param([(0, 150, "died"), (100, 200, "stopped")], [(False, [1]), (False, [])], id="added"),
+        pytest.param(
+            [(0, 50, "died"), (1, 103, "stopped"), (100, 200, "stopped")],
+            [(False, [1]), (True, []), (False, [])],
+            id="a deploy of the other server",
+        ),
+        pytest.param(
+            [(100 * number, 100 * number + 103, "died") for number in range(9)],
+            [(False, [1]), (True, [])],
+            id="many deploys",
+        ),
+    ],
+)
+def test_only_the_server_that_a_rolling_deploy_retires_is_no_suspect(host, launches, expected):
+    for launch in launches:
+        write_launch(host, *launch)
+    assert [(server["retired"], server["suspect_ranks"]) for server in servers(host.watch())] == expected
+
+
+def test_a_new_launchs_rank_does_not_fill_a_gap_in_an_old_one(host):
+    host.start(0, 2).prefill().kill()
+    time.sleep(2.1)
+    workers = [host.start(1, 2).prefill()]
+    assert [run["ranks"] for run in host.ask("runs")["runs"]] == [[1], [0]]
+    kill_together([*workers, host.start(0, 2).prefill()])
+    assert [run["ranks"] for run in host.ask("runs")["runs"]] == [[0, 1], [0]]
+    assert [rank["rank"] for rank in host.ask("watch", "--once", "--run=1")["ranks"]] == [0]
+
+
+def test_damage_counts_only_against_the_run_whose_file_it_may_be(host):
+    for _ in range(2):
+        host.start(0).prefill().exit()
+    emptied, torn = (host.traces / f"prefill-r0-p{worker.process.pid}.jsonl" for worker in host.workers)
+    emptied.write_text("")
+    torn.write_text(torn.read_text() + '{"phase":')
+    host.start(0).prefill().exit()
+    assert host.ask("check", "--run=latest")["problems"] == []
+    first, second = sorted(host.ask("check", "--run=1", status=1)["problems"], key=lambda text: "torn" in text)
+    assert "is empty" in first and "is torn" in second
+    host.ask("clean")
+    assert list(host.traces.iterdir()) == []
+
+
+def test_one_file_that_may_not_be_read_is_named_and_hides_no_other(host):
+    secret, _ = host.start(0), host.start(0)
+    (file,) = host.traces.glob(f"*-p{secret.process.pid}.jsonl")
+    file.chmod(0)
+    as_any_user = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.geteuid() == 0 else []
+
+    def ask(*words):
+        return json.loads(command(*as_any_user, "prefill-trace", *words, host.traces, "--json").stdout)
+
+    status = ask("watch", "--once")
+    assert (states(status), status["unreadable_files"]) == (["running"], [str(file)])
+    assert ask("clean")["undecided"] == [str(file)]
 
 
 def test_replicas_that_each_count_from_rank_0_are_one_run_with_every_rank_shown(host):
@@ -123,6 +200,9 @@ def test_runs_lists_the_newest_first_with_its_times_and_state(host):
 
     command("gzip", *host.traces.glob(f"*-p{host.workers[0].process.pid}.jsonl"))
     assert host.ask("runs")["runs"] == runs
+    notes = host.traces.with_name("notes.txt")
+    notes.write_text("not a trace")
+    assert "does not start with a trace.open row" in command("prefill-trace", "runs", notes, status=2).stderr
     assert "no .jsonl file" in command("prefill-trace", "runs", host.rings, status=2).stderr
 
 
@@ -160,6 +240,16 @@ def test_clean_removes_what_ended_processes_left_and_nothing_else(host):
     cleaned = host.ask("clean", "--older-than=0s")
     assert (present(), cleaned["live_processes"]) == (before - leftovers, 1)
     assert "use an age such as" in command("prefill-trace", "clean", ".", "--older-than=5", status=2).stderr
+
+
+def test_cleaning_a_copy_leaves_the_ring_that_the_original_needs(host, tmp_path):
+    host.start(0).do("with pt.chunk(REQUEST): hang()").kill()
+    copy = shutil.copytree(host.traces, tmp_path / "copy")
+    command("prefill-trace", "clean", copy)
+    assert (list(copy.iterdir()), states(host.watch())) == ([], ["dead"])
+    (file,) = host.traces.iterdir()
+    file.rename(file.with_name("keep.jsonl"))
+    assert host.ask("clean")["removed"] == []
 
 
 def test_clean_keeps_a_trace_of_release_one_whose_process_may_live(host):

@@ -15,7 +15,7 @@ use trace_runtime::__private::{
 use trace_runtime::{Member, Stream};
 
 use crate::context::{self, Place};
-use crate::errors::{contained, contained_when_serving, or_else};
+use crate::errors::{contained, contained_when_serving, evaluate, or_else};
 use crate::{hooks, values};
 
 const CHUNK: &str = "a chunk";
@@ -47,7 +47,7 @@ impl Details {
         convert: impl FnOnce(&Bound<'py, PyAny>) -> PyResult<T>,
     ) -> PyResult<Option<T>> {
         match self.is_lazy {
-            true => contained(object.py(), what, phase, object.call0().and_then(|value| convert(&value))),
+            true => contained(object.py(), what, phase, evaluate(object).and_then(|value| convert(&value))),
             false => convert(object).map(Some),
         }
     }
@@ -72,7 +72,7 @@ impl Details {
                 )));
             }
             let Some(add) = &mut add else { continue };
-            let object = if self.is_lazy { object.call0() } else { Ok(object) };
+            let object = if self.is_lazy { evaluate(&object) } else { Ok(object) };
             // A value's type can change from call to call, so a wrong one never raises.
             let added = object.and_then(|object| values::with_field(&object, &mut |value| add(name, value)));
             if added.is_err() {
@@ -183,7 +183,7 @@ fn declare_groups(groups: &Bound<'_, PyDict>, is_last_try: bool) -> PyResult<()>
     let py = groups.py();
     for (group, position) in groups {
         let group = group.cast::<PyString>()?.to_str()?;
-        let declared = position.call0().and_then(|position| position.extract());
+        let declared = evaluate(&position).and_then(|position| position.extract());
         let declared = declared.map(|position| declare_group_rank(group, position));
         if is_last_try {
             contained(py, group, CHUNK, declared)?;

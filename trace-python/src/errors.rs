@@ -10,7 +10,7 @@ use pyo3::exceptions::{PyException, PyMemoryError, PyStopIteration};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::PyTuple;
+use pyo3::types::{PyInt, PyTuple};
 use trace_runtime::__private::{is_serving, warn};
 
 /// Linux has signals 1 to 64.
@@ -93,14 +93,42 @@ pub(crate) fn or_else<T>(
     }
 }
 
-/// Whether it would have been raised without us: `KeyboardInterrupt` and its like, an exception from
-/// a signal handler, or one that another thread sent with `PyThreadState_SetAsyncExc`.
-#[cold]
+/// Calls a recipe's expression. C code can raise an exception that is as bare as one that another thread
+/// has sent. So after such a one the expression is tried again, and if it fails alike, the error is its own.
+#[inline]
+pub(crate) fn evaluate<'py>(expression: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    let py = expression.py();
+    expression.call0().or_else(|error| {
+        let fails_alike = || expression.call0().is_err_and(|again| again.get_type(py).is(error.get_type(py)));
+        if origin(py, &error) != Origin::AnotherThread || !fails_alike() {
+            return Err(error);
+        }
+        // With no traceback, nothing takes it for the engine's.
+        Err(PyErr::from_value(error.value(py).call_method1("with_traceback", (py.None(),))?))
+    })
+}
+
+#[derive(PartialEq)]
+enum Origin {
+    /// Our code, or a recipe's.
+    Tracing,
+    /// `KeyboardInterrupt` and its like, or an exception from a signal handler.
+    Interruption,
+    /// It looks like one that was sent with `PyThreadState_SetAsyncExc`.
+    AnotherThread,
+}
+
+/// Whether it would have been raised without us.
 fn is_engines(py: Python<'_>, error: &PyErr) -> bool {
+    origin(py, error) != Origin::Tracing
+}
+
+#[cold]
+fn origin(py: Python<'_>, error: &PyErr) -> Origin {
     if !error.is_instance_of::<PyException>(py) {
-        return true;
+        return Origin::Interruption;
     }
-    let Some(interpreter) = INTERPRETER.get(py) else { return false };
+    let Some(interpreter) = INTERPRETER.get(py) else { return Origin::Tracing };
     let next = |entry: &Bound<'_, PyAny>| {
         entry.getattr(intern!(py, "tb_next")).ok().filter(|next| !next.is_none()).map(Bound::unbind)
     };
@@ -109,8 +137,13 @@ fn is_engines(py: Python<'_>, error: &PyErr) -> bool {
         std::iter::successors(first, |entry| next(entry).map(|next| next.into_bound(py))).collect();
     let mut frames = traceback.iter().filter_map(|entry| entry.getattr(intern!(py, "tb_frame")).ok());
     let handlers = interpreter.handlers_code(py);
-    frames.any(|frame| is_signal_handler(&frame, &handlers).unwrap_or(false))
-        || traceback.last().is_some_and(|last| interpreter.was_sent(error, last).unwrap_or(false))
+    if frames.any(|frame| is_signal_handler(&frame, &handlers).unwrap_or(false)) {
+        Origin::Interruption
+    } else if traceback.last().is_some_and(|last| interpreter.was_sent(error, last).unwrap_or(false)) {
+        Origin::AnotherThread
+    } else {
+        Origin::Tracing
+    }
 }
 
 /// A handler may have removed itself before it raised, or have deleted its arguments, but seldom both.
@@ -119,17 +152,34 @@ fn is_signal_handler(frame: &Bound<'_, PyAny>, handlers: &[Bound<'_, PyAny>]) ->
     if handlers.iter().any(|handler| handler.is(&code)) {
         return Ok(true);
     }
-    // A handler is given the frame that it interrupts, by name or in `*args`.
+    // A handler's last two arguments are the signal's number and the frame that it interrupts.
     let interrupted = frame.getattr("f_back")?;
-    for local in frame.getattr("f_locals")?.call_method0("values")?.try_iter()? {
-        let local = local?;
-        let is_among_args =
-            local.cast_exact::<PyTuple>().is_ok_and(|args| args.iter().any(|arg| arg.is(&interrupted)));
-        if !interrupted.is_none() && (local.is(&interrupted) || is_among_args) {
-            return Ok(true);
-        }
+    let is_signal = |number: &Bound<'_, PyAny>| {
+        number.is_instance_of::<PyInt>() && number.extract().is_ok_and(|number| SIGNALS.contains(&number))
+    };
+    let arguments = positional_arguments(frame, &code)?;
+    Ok(!interrupted.is_none()
+        && arguments.windows(2).any(|pair| is_signal(&pair[0]) && pair[1].is(&interrupted)))
+}
+
+/// Those that the function has not deleted, with `*args` spread out.
+fn positional_arguments<'py>(
+    frame: &Bound<'py, PyAny>,
+    code: &Bound<'py, PyAny>,
+) -> PyResult<Vec<Bound<'py, PyAny>>> {
+    const CO_VARARGS: usize = 4;
+    let number = |name| code.getattr(name)?.extract::<usize>();
+    let names = code.getattr("co_varnames")?;
+    let locals = frame.getattr("f_locals")?;
+    let value = |place: usize| locals.get_item(names.get_item(place).ok()?).ok();
+    let named_count = number("co_argcount")?;
+    let mut arguments: Vec<_> = (0..named_count).filter_map(value).collect();
+    if number("co_flags")? & CO_VARARGS != 0
+        && let Some(rest) = value(named_count + number("co_kwonlyargcount")?)
+    {
+        arguments.extend(rest.cast_into_exact::<PyTuple>()?);
     }
-    Ok(false)
+    Ok(arguments)
 }
 
 impl Interpreter {

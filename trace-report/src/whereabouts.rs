@@ -70,6 +70,8 @@ pub struct GpuPosition {
 pub(crate) struct Ring {
     pub(crate) path: PathBuf,
     pub(crate) snapshot: FlightSnapshot,
+    /// Where its process wrote its trace.
+    pub(crate) trace_folder: Option<PathBuf>,
 }
 
 /// The ring that `open` names, wherever it is seen from here: the path is the engine's own.
@@ -87,7 +89,9 @@ pub(crate) fn find_ring(open: &Open, given: &[PathBuf]) -> Option<Ring> {
 
 pub(crate) fn read_ring(path: &Path) -> Option<(Open, Ring)> {
     let snapshot = FlightSnapshot::read(path).ok()?;
-    Some((own_rows::typed(snapshot.open_row.as_bytes()).ok()?, Ring { path: path.into(), snapshot }))
+    let open: Open = own_rows::typed(snapshot.open_row.as_bytes()).ok()?;
+    let ring = Ring { path: path.into(), snapshot, trace_folder: open.pt_dir.clone() };
+    Some((open, ring))
 }
 
 /// When the process was last known to run, on its monotonic clock.

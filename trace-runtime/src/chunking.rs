@@ -70,7 +70,7 @@ impl ChunkDraft {
             lane.losses.paused_chunks.fetch_add(1, Relaxed);
             return watching::mark(lane, watching::PAUSED_STEP, None, false);
         }
-        lane.activity.enter();
+        lane.activity.enter(&lane.writer);
         let fate = if is_sampled { self.announce(&lane, number) } else { Fate::Unsampled };
         lane.losses.unsampled_chunks.fetch_add((!is_sampled).into(), Relaxed);
 

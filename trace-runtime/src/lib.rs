@@ -73,8 +73,8 @@ pub mod __private {
     pub use crate::chunking::ChunkDraft;
     pub use crate::drain::starting::is_ended_marker;
     pub use crate::drain::{
-        FORMAT, PAUSE_FILE, STARTING_PREFIX, declare_compiled_away, declare_overlay, hex, is_ring_name,
-        is_segment_name, request_hash,
+        FORMAT, PAUSE_FILE, STARTING_PREFIX, declare_compiled_away, declare_overlay, hex,
+        is_any_segment_name, is_ring_name, is_segment_name, request_hash,
     };
     pub use crate::fields::Value;
     pub use crate::flight::{

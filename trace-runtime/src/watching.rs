@@ -41,7 +41,7 @@ impl Drop for Mark {
 pub(crate) fn mark(lane: Arc<Lane>, phase: &str, parent: Option<SlotIndex>, is_startup: bool) -> Work {
     let mut frame = Frame::take();
     pack_text(&mut frame.message.0, phase);
-    lane.activity.enter();
+    lane.activity.enter(&lane.writer);
     let slot = lane.flight.get().and_then(|flight| {
         flight.begin(Entry {
             start_ns: ticker::now_ns(),

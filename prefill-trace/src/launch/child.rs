@@ -4,15 +4,16 @@
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Output};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use anyhow::{Context, Result};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::Signals;
 
 use super::witness::Witness;
 
-const FORWARDED: [i32; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+const FORWARDED: [i32; 7] = [SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
 
 struct Running {
     pid: libc::pid_t,
@@ -30,7 +31,7 @@ pub(super) fn run(command: &mut Command) -> Result<Output> {
         // Held until the child is known, so that a signal that comes meanwhile waits for it.
         let mut running = running();
         forward_signals().context("cannot pass signals on to the command")?;
-        let witness = Witness::start(&FORWARDED).context("cannot start a process")?;
+        let witness = Witness::start(&FORWARDED);
         let child = spawn(command)?;
         *running = Some(Running { pid: child.id() as libc::pid_t, witness });
         child
@@ -44,11 +45,11 @@ pub(super) fn run(command: &mut Command) -> Result<Output> {
 pub(super) fn spawn(command: &mut Command) -> Result<Child> {
     let parent = std::process::id() as libc::pid_t;
     // SAFETY: the closure makes only calls that are allowed between fork and exec.
-    let child = unsafe { command.pre_exec(move || die_with(parent)) }.spawn();
+    let child = unsafe { keep_sigpipe(command).pre_exec(move || die_with(parent)) }.spawn();
     child.with_context(|| cannot_start(command))
 }
 
-pub(super) fn die_with(parent: libc::pid_t) -> io::Result<()> {
+fn die_with(parent: libc::pid_t) -> io::Result<()> {
     // SAFETY: neither call takes a pointer.
     let is_orphan = unsafe {
         libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
@@ -59,7 +60,29 @@ pub(super) fn die_with(parent: libc::pid_t) -> io::Result<()> {
 
 /// Replaces this process with the command. It returns only if that fails.
 pub(super) fn become_command(command: &mut Command) -> anyhow::Error {
-    anyhow::Error::new(command.exec()).context(cannot_start(command))
+    anyhow::Error::new(keep_sigpipe(command).exec()).context(cannot_start(command))
+}
+
+/// systemd starts services with SIGPIPE ignored. Rust ignores it before `main` in any case, and then
+/// resets it for every command, so how it was inherited is noted earlier still.
+fn keep_sigpipe(command: &mut Command) -> &mut Command {
+    static WAS_IGNORED: AtomicBool = AtomicBool::new(false);
+    extern "C" fn note_inherited() {
+        WAS_IGNORED.store(is_ignored(SIGPIPE), Relaxed);
+    }
+    #[used]
+    #[unsafe(link_section = ".init_array")]
+    static BEFORE_MAIN: extern "C" fn() = note_inherited;
+
+    // SAFETY: `signal` is allowed between fork and exec.
+    unsafe {
+        command.pre_exec(|| {
+            if WAS_IGNORED.load(Relaxed) {
+                libc::signal(SIGPIPE, libc::SIG_IGN);
+            }
+            Ok(())
+        })
+    }
 }
 
 fn cannot_start(command: &Command) -> String {

@@ -1,92 +1,88 @@
 //! Tells a signal to the whole process group from one to this process alone.
 //!
-//! Linux does not say which it was. So an idle process joins the group, and reports the signals that
-//! it gets. Nobody knows its id, so what reaches it has reached the command too.
+//! Linux does not say which it was. So an idle `cat` joins the group with the signals blocked, and what
+//! is pending for it has reached the command too. It is another program, so that `pkill prefill-trace`
+//! does not find it.
 
 use std::collections::HashMap;
-use std::io::{self, Read};
-use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixStream;
-use std::time::Duration;
-use std::{mem, ptr};
-
-use trace_runtime::__private::monotonic_ns;
-
-use super::child::die_with;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{fs, mem, ptr, thread};
 
 /// How far apart one sending may reach two processes. systemd signals a service's one by one.
 const SAME_SENDING: Duration = Duration::from_millis(250);
-
-/// A signal's number, and when it came.
-type Report = [[u8; 8]; 2];
+const LOOK_INTERVAL: Duration = Duration::from_millis(2);
 
 pub(super) struct Witness {
-    pid: libc::pid_t,
-    reports: UnixStream,
-    last_seen_ns: HashMap<u64, u64>,
+    signals: &'static [i32],
+    /// `None` if it could not be started. Every signal is then passed on.
+    listener: Option<Listener>,
+    last_seen: HashMap<i32, Instant>,
 }
 
 impl Witness {
-    pub(super) fn start(signals: &[i32]) -> io::Result<Self> {
-        let (reports, its_end) = UnixStream::pair()?;
-        reports.set_read_timeout(Some(SAME_SENDING))?;
-        let parent = std::process::id() as libc::pid_t;
-        // SAFETY: the sets are initialised before use, this thread's mask is put back, and the forked
-        // child makes only calls that are allowed there.
-        let forked = unsafe {
-            let mut watched = mem::zeroed();
-            let mut before = mem::zeroed();
-            for &signal in signals {
-                libc::sigaddset(&mut watched, signal);
-            }
-            libc::pthread_sigmask(libc::SIG_BLOCK, &watched, &mut before);
-            let forked = match libc::fork() {
-                0 => report_forever(parent, &watched, &its_end),
-                -1 => Err(io::Error::last_os_error()),
-                pid => Ok(pid),
-            };
-            libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
-            forked
-        };
-        Ok(Self { pid: forked?, reports, last_seen_ns: HashMap::new() })
+    pub(super) fn start(signals: &'static [i32]) -> Self {
+        Self { signals, listener: Listener::start(signals), last_seen: HashMap::new() }
     }
 
     /// Whether the signal that this process has just got went to its whole group.
     pub(super) fn also_got(&mut self, signal: i32) -> bool {
-        let since_ns = monotonic_ns().saturating_sub(SAME_SENDING.as_nanos() as u64);
-        while self.last_seen_ns.get(&(signal as u64)).is_none_or(|&seen_ns| seen_ns < since_ns) {
-            let mut report = Report::default();
-            if self.reports.read_exact(report.as_flattened_mut()).is_err() {
+        let asked = Instant::now();
+        loop {
+            self.collect();
+            if self.last_seen.get(&signal).is_some_and(|seen| asked.duration_since(*seen) < SAME_SENDING) {
+                return true;
+            }
+            if asked.elapsed() >= SAME_SENDING {
                 return false;
             }
-            let [number, seen_ns] = report.map(u64::from_ne_bytes);
-            self.last_seen_ns.insert(number, seen_ns);
+            thread::sleep(LOOK_INTERVAL);
         }
-        true
+    }
+
+    /// A blocked signal stays pending for good, so a listener that has got one is replaced.
+    fn collect(&mut self) {
+        let Some(used) = self.listener.take_if(|listener| listener.pending() != 0) else { return };
+        self.listener = Listener::start(self.signals);
+        let pending = used.pending();
+        let got = self.signals.iter().filter(|&signal| pending & (1 << (signal - 1)) != 0);
+        self.last_seen.extend(got.map(|&signal| (signal, Instant::now())));
     }
 }
 
-impl Drop for Witness {
-    fn drop(&mut self) {
-        // SAFETY: it has not been waited for, so the id is still its own.
+/// It ends when its stdin closes, and so never outlives this process.
+struct Listener(Child);
+
+impl Listener {
+    fn start(signals: &'static [i32]) -> Option<Self> {
+        let mut cat = Command::new("cat");
+        cat.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        // SAFETY: zeros are an empty set, and these calls are allowed between fork and exec.
         unsafe {
-            libc::kill(self.pid, libc::SIGKILL);
-            libc::waitpid(self.pid, ptr::null_mut(), 0);
-        }
+            cat.pre_exec(move || {
+                let mut blocked = mem::zeroed();
+                for &signal in signals {
+                    libc::sigaddset(&mut blocked, signal);
+                }
+                libc::sigprocmask(libc::SIG_BLOCK, &blocked, ptr::null_mut());
+                Ok(())
+            })
+        };
+        cat.spawn().ok().map(Self)
+    }
+
+    /// Bit 0 stands for signal 1.
+    fn pending(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.0.id())).unwrap_or_default();
+        let mask = status.lines().find_map(|line| line.strip_prefix("ShdPnd:"));
+        mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0)
     }
 }
 
-/// The parent has other threads, so this neither allocates nor takes a lock.
-fn report_forever(parent: libc::pid_t, watched: &libc::sigset_t, reports: &UnixStream) -> ! {
-    // SAFETY: every pointer is to a live value of the size that is given.
-    unsafe {
-        // Under its parent's name, `pkill prefill-trace` would look like a signal to the group.
-        libc::prctl(libc::PR_SET_NAME, c"signal-witness".as_ptr());
-        let mut signal = 0;
-        while die_with(parent).is_ok() && libc::sigwait(watched, &mut signal) == 0 {
-            let report: Report = [signal as u64, monotonic_ns()].map(u64::to_ne_bytes);
-            libc::write(reports.as_raw_fd(), report.as_ptr().cast(), size_of::<Report>());
-        }
-        libc::_exit(0)
+impl Drop for Listener {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
     }
 }

@@ -28,6 +28,12 @@ pub(crate) fn status(status: &Status) -> Document {
         let whose = if is_shared { format!("Server {}: ", server.server) } else { String::new() };
         attention.extend(alerts(server).into_iter().map(|alert| format!("{whose}{alert}")));
     }
+    if !status.unreadable_files.is_empty() {
+        attention.push(format!(
+            "This user may not read {}, so any process that writes there is not shown.",
+            some_of(&status.unreadable_files)
+        ));
+    }
     document.list("Needs attention:", attention);
     let unseen: Vec<_> =
         status.other_runs.iter().filter(|&name| servers.iter().all(|server| server.run != *name)).collect();
@@ -35,6 +41,9 @@ pub(crate) fn status(status: &Status) -> Document {
         let mut title = format!("Run {}", server.run);
         if is_shared {
             title += &format!(", server {}, started {}", server.server, or_dash(server.started, local_time));
+        }
+        if server.retired {
+            title += ", retired by a later launch";
         }
         if !unseen.is_empty() && server.server == status.server {
             title += &format!(" (--run picks another: {})", some_of(&unseen));

@@ -74,11 +74,11 @@ impl Trace {
         let (recordings, damage) = router.finish();
         if recordings.is_empty() {
             return Err(ReadError::NoRows(
-                damage.first().map(|damage| format!(" ({damage})")).unwrap_or_default(),
+                damage.first().map(|damage| format!(" ({})", damage.problem)).unwrap_or_default(),
             ));
         }
-        let OneRun { recordings, expected_ranks, is_renumbered } =
-            one_run::choose(recordings, run, &files, paths)?;
+        let OneRun { recordings, expected_ranks, is_renumbered, damage } =
+            one_run::choose(recordings, damage, run, &files, paths)?;
         let names = names.into_inner().unwrap_or_else(PoisonError::into_inner);
         let trace = Self { recordings, expected_ranks, is_renumbered, damage, files, names, filter };
         trace.refuse_empty_selection().map(|()| trace)

@@ -1,11 +1,14 @@
 //! Keeps the recordings of one run, and notes in each how its process ended.
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 use trace_runtime::__private::Gauge;
 
 use super::ReadError;
 use super::own_rows::Open;
+use super::route::Damage;
 use crate::model::{Outcome, Recording};
 use crate::runs::life::{self, Ending, Evidence};
 use crate::runs::{catalog, choice, launch};
@@ -16,11 +19,14 @@ pub(super) struct OneRun {
     pub(super) recordings: Vec<Recording>,
     pub(super) expected_ranks: Vec<std::ops::Range<u32>>,
     pub(super) is_renumbered: bool,
+    /// What is wrong with the files that are, or may be, this run's.
+    pub(super) damage: Vec<String>,
 }
 
 /// `files` are those that were read, and `paths` those that were given.
 pub(super) fn choose(
     recordings: Vec<Recording>,
+    damage: Vec<Damage>,
     wanted: Option<&str>,
     files: &[PathBuf],
     paths: &[PathBuf],
@@ -47,6 +53,15 @@ pub(super) fn choose(
     let lives = life::lives(evidence.into_iter());
     let launches = launch::launches(&lives);
     let launch = choice::choose(&launches, wanted)?;
+
+    let own_files = files_of(launch.members.iter().map(|&(place, _)| &recordings[place]));
+    let claimed_files = files_of(recordings.iter());
+    let concerns_run = |damage: &Damage| match claimed_files.contains(&damage.file) {
+        true => own_files.contains(&damage.file),
+        // A file with no rows does not say whose it is.
+        false => wanted.is_none() || !is_older(&files[damage.file], launch.first().open.unix_ns),
+    };
+    let damage = damage.into_iter().filter(concerns_run).map(|damage| damage.problem).collect();
 
     let mut all: Vec<_> = recordings.into_iter().map(Some).collect();
     let mut recordings = Vec::new();
@@ -78,7 +93,19 @@ pub(super) fn choose(
     if expected_ranks.is_empty() && !launch.is_renumbered() {
         expected_ranks.extend(launch.ranks().last().map(|last| 0..last.saturating_add(1)));
     }
-    Ok(OneRun { recordings, expected_ranks, is_renumbered: launch.is_renumbered() })
+    Ok(OneRun { recordings, expected_ranks, is_renumbered: launch.is_renumbered(), damage })
+}
+
+fn files_of<'a>(recordings: impl Iterator<Item = &'a Recording>) -> BTreeSet<usize> {
+    recordings.flat_map(|recording| &recording.stretches).map(|stretch| stretch.file).collect()
+}
+
+/// Whether the file was last changed before that time.
+fn is_older(file: &Path, unix_ns: u64) -> bool {
+    /// File times come from a coarser clock.
+    const COARSENESS: Duration = Duration::from_millis(10);
+    let modified = file.metadata().and_then(|file| file.modified());
+    modified.is_ok_and(|modified| modified + COARSENESS < UNIX_EPOCH + Duration::from_nanos(unix_ns))
 }
 
 /// Flat rows have no `trace.open`.

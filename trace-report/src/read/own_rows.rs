@@ -33,6 +33,8 @@ pub(crate) struct Open {
     /// The process, its parent, and so on.
     pub(crate) pt_lineage: Vec<String>,
     pub(crate) pt_job: Option<String>,
+    /// The trace folder. Only a flight ring's row has it.
+    pub(crate) pt_dir: Option<PathBuf>,
     /// Spans that it could not write, or count in a row, before it ended.
     pub(crate) pt_lost_at_end: Option<u64>,
 }

@@ -27,6 +27,13 @@ struct Route {
     is_copy: bool,
 }
 
+/// Something that is wrong with a file.
+pub(super) struct Damage {
+    /// Its place among the files that were read.
+    pub(super) file: usize,
+    pub(super) problem: String,
+}
+
 pub(super) struct Router<'a> {
     filter: &'a Filter,
     names: &'a Mutex<Names>,
@@ -34,7 +41,7 @@ pub(super) struct Router<'a> {
     by_identity: BTreeMap<Identity, usize>,
     routes: foldhash::HashMap<u32, Route>,
     scratch: Scratch,
-    damage: Vec<String>,
+    damage: Vec<Damage>,
 }
 
 impl<'a> Router<'a> {
@@ -50,7 +57,9 @@ impl<'a> Router<'a> {
         mut blocks: Blocks,
     ) -> Result<(), ReadError> {
         self.routes.clear();
-        let (name, mut bad_lines) = (path.display(), 0u64);
+        let name = path.display();
+        let mut bad_lines = 0u64;
+        let mut problems = Vec::new();
         scan(&mut blocks, self.names, |line, parsed| {
             let fault = match parsed {
                 Ok(Some(row)) => self.add(file, line, row).err(),
@@ -69,16 +78,20 @@ impl<'a> Router<'a> {
                 Some(Fault::NotARow(cause)) => format!("is not a row: {cause}"),
             };
             bad_lines += 1;
-            self.damage.extend((bad_lines == 1).then(|| format!("{name} line {line} {what}")));
+            if bad_lines == 1 {
+                problems.push(format!("{name} line {line} {what}"));
+            }
             Ok(())
         })?;
-        self.damage
-            .extend((bad_lines > 1).then(|| format!("{name} has {} more unreadable lines", bad_lines - 1)));
+        if bad_lines > 1 {
+            problems.push(format!("{name} has {} more unreadable lines", bad_lines - 1));
+        }
         match blocks.error {
-            Some(error) => self.damage.push(format!("{name} cannot be read to its end: {error}")),
-            None if bad_lines == 0 && self.routes.is_empty() => self.damage.push(format!("{name} is empty")),
+            Some(error) => problems.push(format!("{name} cannot be read to its end: {error}")),
+            None if bad_lines == 0 && self.routes.is_empty() => problems.push(format!("{name} is empty")),
             None => {}
         }
+        self.damage.extend(problems.into_iter().map(|problem| Damage { file, problem }));
         Ok(())
     }
 
@@ -129,7 +142,7 @@ impl<'a> Router<'a> {
     }
 
     /// The recordings, and what was wrong with the files.
-    pub(super) fn finish(mut self) -> (Vec<Recording>, Vec<String>) {
+    pub(super) fn finish(mut self) -> (Vec<Recording>, Vec<Damage>) {
         (self.gatherers.into_iter().map(|gatherer| gatherer.finish(&mut self.scratch)).collect(), self.damage)
     }
 }

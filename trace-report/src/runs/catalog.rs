@@ -77,10 +77,29 @@ pub(crate) fn files(paths: &[PathBuf]) -> Result<Vec<PathBuf>, ReadError> {
     Ok(files)
 }
 
+/// The same, with the trace files of folders that this user may not read set apart. One such file must
+/// not hide all the others.
+pub(crate) fn readable_files(paths: &[PathBuf]) -> Result<(Vec<PathBuf>, Vec<PathBuf>), ReadError> {
+    let is_forbidden = |file: &PathBuf| {
+        source::is_trace_file(file)
+            && !paths.contains(file)
+            && File::open(file).is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied)
+    };
+    let (forbidden, readable): (Vec<_>, Vec<_>) = files(paths)?.into_iter().partition(is_forbidden);
+    match forbidden.first() {
+        Some(file) if !readable.iter().any(|file| source::is_trace_file(file)) => {
+            Err(unreadable(file)(std::io::ErrorKind::PermissionDenied.into()))
+        }
+        _ => Ok((readable, forbidden)),
+    }
+}
+
 /// Every process that has a trace file or a ring among `files`, which come from `paths`.
 pub(crate) fn processes(files: &[PathBuf], paths: &[PathBuf]) -> Result<Vec<Process>, ReadError> {
     let mut found = BTreeMap::<(Identity, Option<&Path>), Process>::new();
-    for file in files.iter().filter(|file| source::is_trace_file(file)) {
+    let is_ring = |file: &&PathBuf| file.extension().is_some_and(|extension| extension == "flight");
+    let is_named = |file: &&PathBuf| paths.contains(file) && file.is_file() && !is_ring(file);
+    for file in files.iter().filter(|file| source::is_trace_file(file) || is_named(file)) {
         let Some(open) = first_row(file)? else { continue };
         // With no start time, two files cannot be known to be one recording.
         let key = (open.identity(), (open.unix_ns == 0).then_some(&**file));
@@ -100,7 +119,7 @@ pub(crate) fn processes(files: &[PathBuf], paths: &[PathBuf]) -> Result<Vec<Proc
             process.tail = tail::read(last, process.open.rank, tail::FOR_ENDING);
         }
     }
-    for file in files.iter().filter(|file| file.extension().is_some_and(|extension| extension == "flight")) {
+    for file in files.iter().filter(is_ring) {
         if found.values().all(|known| known.ring.as_ref().is_none_or(|ring| ring.path != *file))
             && let Some((open, ring)) = read_ring(file)
         {
@@ -112,6 +131,17 @@ pub(crate) fn processes(files: &[PathBuf], paths: &[PathBuf]) -> Result<Vec<Proc
         }
     }
     Ok(found.into_values().collect())
+}
+
+/// Why `processes` found none.
+pub(crate) fn nothing_found(paths: &[PathBuf]) -> ReadError {
+    let is_candidate = |file: &PathBuf| source::is_trace_file(file) || paths.contains(file);
+    match files(paths).unwrap_or_default().into_iter().find(is_candidate) {
+        Some(file) => {
+            ReadError::NoRows(format!(" ({} does not start with a trace.open row)", file.display()))
+        }
+        None => ReadError::NoFiles(paths.first().cloned().unwrap_or_default()),
+    }
 }
 
 /// The live processes that have loaded the recorder, and have no trace file yet.

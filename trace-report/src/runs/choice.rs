@@ -5,7 +5,7 @@ use super::{local_time, timestamp};
 use crate::read::ReadError;
 
 /// Stands for the newest launch, unless a run has this very name.
-pub(crate) const LATEST: &str = "latest";
+const LATEST: &str = "latest";
 const MAX_LISTED: usize = 20;
 
 /// `wanted` is a name, `latest`, or a number that counts from the oldest launch.

@@ -2,13 +2,14 @@
 //! restart are ever read as one.
 //!
 //! Processes join unless they claim the same seat, which is a rank of a replica. The closest
-//! relatives get to join first: the children of one parent, then cousins, and strangers last.
+//! relatives get to join first: the children of one parent, then cousins, and strangers last. Among
+//! equally close ones, those that ran at the same time join before those that ran one after another.
 
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::life::Life;
+use super::life::{Ending, Life};
 
 /// Oldest first. Each launch is a list of places in `lives`, in order of starting.
 pub(super) fn group(lives: &[Life]) -> Vec<Vec<usize>> {
@@ -64,6 +65,14 @@ impl Group {
         self.world_size = self.world_size.or(later.world_size);
     }
 
+    /// A server's first rank to start must not be taken for a missing rank of yesterday's launch.
+    fn is_long_gone_for(&self, later: &Self, lives: &[Life]) -> bool {
+        const LONG_NS: u64 = 2_000_000_000;
+        later.lives(lives).any(|life| life.ending == Ending::Alive)
+            && self.lives(lives).all(|life| !matches!(life.ending, Ending::Alive | Ending::Unknown))
+            && lives[later.first].start_ns.saturating_sub(self.end_ns) > LONG_NS
+    }
+
     fn accepts(&self, later: &Self, lives: &[Life]) -> bool {
         if self.world_size.zip(later.world_size).is_some_and(|(own, its)| own != its) {
             return false;
@@ -107,11 +116,11 @@ fn are_parent_and_child(one: &Life, other: &Life) -> bool {
 fn join_by_kinship(groups: Vec<Group>, lives: &[Life]) -> Vec<Group> {
     let families = families(&groups, lives);
     let mut groups: Vec<_> = groups.into_iter().map(Some).collect();
-    for family in families {
-        join_in_order(&mut groups, family, lives);
-    }
     let everyone = (0..groups.len()).collect();
-    join_in_order(&mut groups, everyone, lives);
+    for family in families.into_iter().chain([everyone]) {
+        join_in_order(&mut groups, family.clone(), lives, Timing::Together);
+        join_in_order(&mut groups, family, lives, Timing::InTurn);
+    }
     groups.into_iter().flatten().collect()
 }
 
@@ -131,9 +140,16 @@ fn families(groups: &[Group], lives: &[Life]) -> Vec<Vec<usize>> {
     families
 }
 
-/// Joins each group to a launch that was running when it started, or else to the one just before it.
+#[derive(Clone, Copy, PartialEq)]
+enum Timing {
+    /// A group joins a launch that was running when it started.
+    Together,
+    /// It may also join the one just before it, as when ranks are recorded one at a time.
+    InTurn,
+}
+
 /// A group that has joined another leaves `None` in its place.
-fn join_in_order(groups: &mut [Option<Group>], mut places: Vec<usize>, lives: &[Life]) {
+fn join_in_order(groups: &mut [Option<Group>], mut places: Vec<usize>, lives: &[Life], timing: Timing) {
     /// Far more servers than share a folder. It bounds the work on a damaged trace.
     const MAX_CANDIDATES: usize = 256;
     places.retain(|&place| groups[place].is_some());
@@ -142,7 +158,8 @@ fn join_in_order(groups: &mut [Option<Group>], mut places: Vec<usize>, lives: &[
     for place in places {
         let Some(group) = groups[place].take() else { continue };
         let start_ns = lives[group.first].start_ns;
-        let latest = candidates.pop();
+        let latest = candidates
+            .pop_if(|(_, launch)| timing == Timing::InTurn && !launch.is_long_gone_for(&group, lives));
         let mut excess = candidates.len().saturating_sub(MAX_CANDIDATES);
         let is_past = |(_, launch): &mut (usize, Group)| {
             let is_excess = excess > 0;

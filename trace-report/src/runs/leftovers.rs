@@ -4,11 +4,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use trace_runtime::__private::{is_ended_marker, is_ring_name, is_segment_name, remove_ring};
+use trace_runtime::__private::{
+    is_any_segment_name, is_ended_marker, is_ring_name, is_segment_name, remove_ring,
+};
 
 use super::catalog::{self, Process};
 use super::life::{Ending, Life};
 use crate::read::ReadError;
+use crate::whereabouts::Ring;
 
 /// What can be deleted from some folders.
 #[derive(Debug, Default)]
@@ -25,21 +28,25 @@ pub struct Leftovers {
 impl Leftovers {
     /// With `ended_before`, the files of processes that ended after that are left out.
     pub fn find(paths: &[PathBuf], ended_before: Option<SystemTime>) -> Result<Self, ReadError> {
-        let files = catalog::files(paths)?;
+        let (files, unreadable) = catalog::readable_files(paths)?;
         let processes = catalog::processes(&files, paths)?;
         let limit_ns = ended_before.map_or(u128::MAX, |time| {
             time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos()
         });
-        let mut found = Self::default();
+        let mut found = Self { undecided: unreadable, ..Self::default() };
         for (process, life) in processes.iter().zip(catalog::lives(&processes)) {
             match has_ended(process, &life) {
-                Some(true) if u128::from(life.end_ns()) < limit_ns => found.files.extend(own_files(process)),
+                Some(true) if u128::from(life.end_ns()) < limit_ns => {
+                    found.files.extend(own_files(process, &files))
+                }
                 Some(true) => {}
                 Some(false) => found.live_processes += 1,
-                None => found.undecided.extend(own_files(process)),
+                None => found.undecided.extend(own_files(process, &files)),
             }
         }
-        found.files.extend(files.into_iter().filter(|file| is_ended_marker(file)));
+        found
+            .files
+            .extend(files.into_iter().filter(|file| is_ended_marker(file) || is_emptied_segment(file)));
         Ok(found)
     }
 
@@ -62,19 +69,37 @@ fn has_ended(process: &Process, life: &Life) -> Option<bool> {
     (has_let_go || process.ring.is_some() || life.ending == Ending::Closed).then_some(true)
 }
 
+fn name(file: &Path) -> String {
+    file.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// What `truncate` leaves of the trace of a process that has ended.
+fn is_emptied_segment(file: &Path) -> bool {
+    is_any_segment_name(&name(file))
+        && file.symlink_metadata().is_ok_and(|file| file.is_file() && file.len() == 0)
+        && catalog::is_file_held(file) == Some(false)
+}
+
 /// A file that has been renamed, compressed or linked to is somebody's copy.
-fn own_files(process: &Process) -> Vec<PathBuf> {
+fn own_files(process: &Process, given: &[PathBuf]) -> Vec<PathBuf> {
     let open = &process.open;
     let Some(pid) = open.pid else { return Vec::new() };
-    let name = |file: &Path| file.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let segments = process
-        .segments
-        .iter()
-        .filter(|(segment, file)| is_segment_name(&name(file), open.rank, pid, *segment));
-    let ring = process
-        .ring
-        .iter()
-        .map(|ring| &ring.path)
-        .filter(|file| is_ring_name(&name(file), open.rank, pid, open.unix_ns));
-    segments.map(|(_, file)| file).chain(ring).filter(|file| !file.is_symlink()).cloned().collect()
+    let mut files: Vec<_> = (process.segments.iter())
+        .filter(|(segment, file)| is_segment_name(&name(file), open.rank, pid, *segment))
+        .map(|(_, file)| file.clone())
+        .collect();
+    if let Some(ring) = &process.ring
+        && is_ring_name(&name(&ring.path), open.rank, pid, open.unix_ns)
+        && (given.contains(&ring.path) || files.iter().any(|file| is_original(file, ring)))
+    {
+        files.push(ring.path.clone());
+    }
+    files.retain(|file| !file.is_symlink());
+    files
+}
+
+/// A copy of a trace names the ring too, which the original still needs.
+fn is_original(segment: &Path, ring: &Ring) -> bool {
+    let folder = ring.trace_folder.as_ref().and_then(|folder| folder.canonicalize().ok());
+    segment.canonicalize().is_ok_and(|segment| segment.parent() == folder.as_deref())
 }

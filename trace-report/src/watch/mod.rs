@@ -14,11 +14,11 @@ use serde::Serialize;
 
 use crate::read::{ReadError, tail};
 use crate::runs::catalog::{self, Process};
-use crate::runs::choice::LATEST;
 use crate::runs::launch::{Launch, launches};
-use crate::runs::timestamp;
+use crate::runs::{choice, timestamp};
 pub use rank::{RankState, RankStatus, StuckOn};
 pub use runs::Run;
+use servers::Server;
 
 const MAX_MISSING_RANKS: usize = 1024;
 
@@ -42,6 +42,10 @@ pub struct Status {
     pub waiting_ranks: Vec<u32>,
     /// The ranks that those wait for, and any that died or stalled on their own.
     pub suspect_ranks: Vec<u32>,
+    /// Whether a later launch took over from it in a rolling deploy. It then has no suspects.
+    pub retired: bool,
+    /// Trace files that this user may not read. Their processes are not shown.
+    pub unreadable_files: Vec<String>,
     /// The other servers that share these folders.
     pub other_servers: Vec<Status>,
 }
@@ -49,34 +53,39 @@ pub struct Status {
 impl Status {
     /// Looks at the trace files and flight rings in these folders. Of several servers it takes the
     /// latest, or one of the same name that needs attention, and puts the rest in `other_servers`. `run`
-    /// keeps only those of one name, or with `latest` only the newest. A rank is stalled once its work
+    /// keeps only those of one name, or with a number or `latest` only that launch. A rank is stalled once its work
     /// has not moved for `stall_after`.
     pub fn read(paths: &[PathBuf], run: Option<&str>, stall_after: Duration) -> Result<Self, ReadError> {
-        let processes = servers::processes(paths)?;
+        let (files, unreadable) = catalog::readable_files(paths)?;
+        let processes = servers::processes(&files, paths)?;
         let lives = catalog::lives(&processes);
         let launches = launches(&lives);
         let names: BTreeSet<_> = launches.iter().map(Launch::name).collect();
         let shown = match run {
-            Some(LATEST) if !names.contains(LATEST) => Vec::from_iter(launches.last()),
+            Some(run) if !names.contains(run) && !names.is_empty() => {
+                servers::current([choice::choose(&launches, Some(run))?].into_iter())
+            }
             _ => servers::current(
                 launches.iter().filter(|launch| run.is_none_or(|name| launch.name() == name)),
             ),
         };
-        let Some(latest) = shown.iter().max_by_key(|launch| (launch.is_alive(), launch.first().start_ns))
+        let launches_shown = shown.iter().map(|server| server.launch);
+        let Some(latest) = launches_shown.max_by_key(|launch| (launch.is_alive(), launch.first().start_ns))
         else {
-            return Err(nothing_to_watch(paths, run, &names));
+            return Err(catalog::nothing_found(paths));
         };
         let mut servers: Vec<_> = (shown.iter().zip(1..))
-            .map(|(launch, server)| Self::new(launch, server, &processes, stall_after))
+            .map(|(server, number)| Self::new(server, number, &processes, stall_after))
             .collect();
         let precedence = |&at: &usize| {
-            let launch = shown[at];
-            (launch.name() == latest.name(), servers[at].needs_attention(), std::ptr::eq(launch, *latest))
+            let launch = shown[at].launch;
+            (launch.name() == latest.name(), servers[at].needs_attention(), std::ptr::eq(launch, latest))
         };
         let first = (0..servers.len()).max_by_key(precedence).unwrap_or(0);
         let status = servers.remove(first);
         let other_runs = names.into_iter().filter(|name| *name != status.run).map(String::from).collect();
-        Ok(Self { other_runs, other_servers: servers, ..status })
+        let unreadable_files = unreadable.iter().map(|file| file.to_string_lossy().into_owned()).collect();
+        Ok(Self { other_runs, unreadable_files, other_servers: servers, ..status })
     }
 
     /// This server and the others, in the order of their places.
@@ -90,7 +99,8 @@ impl Status {
         !self.suspect_ranks.is_empty() || self.ranks.iter().any(|rank| rank.state == RankState::Stalled)
     }
 
-    fn new(launch: &Launch<'_>, server: usize, processes: &[Process], stall_after: Duration) -> Self {
+    fn new(server: &Server<'_, '_>, number: usize, processes: &[Process], stall_after: Duration) -> Self {
+        let launch = server.launch;
         let with_recent_phases = |(place, mut status): (usize, RankStatus)| {
             let process = &processes[place];
             if let Some(file) = process.last_segment() {
@@ -103,28 +113,20 @@ impl Status {
         let is_missing = |rank: &u32| ranks.binary_search_by_key(rank, |status| status.rank).is_err();
         let stated = launch.stated_ranks().into_iter().flatten();
         let missing_ranks: Vec<_> = stated.filter(is_missing).take(MAX_MISSING_RANKS).collect();
-        let (waiting_ranks, suspect_ranks) = suspects::find(&ranks, &missing_ranks);
+        let (waiting_ranks, suspect_ranks) =
+            if server.is_retired { Default::default() } else { suspects::find(&ranks, &missing_ranks) };
         Self {
             run: launch.name().into(),
-            server,
+            server: number,
             started: timestamp(launch.first().open.unix_ns),
             other_runs: Vec::new(),
             ranks,
             missing_ranks,
             waiting_ranks,
             suspect_ranks,
+            retired: server.is_retired,
+            unreadable_files: Vec::new(),
             other_servers: Vec::new(),
         }
-    }
-}
-
-fn nothing_to_watch(paths: &[PathBuf], run: Option<&str>, names: &BTreeSet<&str>) -> ReadError {
-    match run.filter(|_| !names.is_empty()) {
-        Some(run) => {
-            let choices: Vec<_> =
-                names.iter().map(|name| format!("  --run {}", name.escape_debug())).collect();
-            ReadError::WhichRun { problem: format!("there is no run {run:?}"), choices: choices.join("\n") }
-        }
-        None => ReadError::NoFiles(paths.first().cloned().unwrap_or_default()),
     }
 }

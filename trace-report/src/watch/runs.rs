@@ -46,7 +46,7 @@ impl Run {
         let mut processes = catalog::processes(&catalog::files(paths)?, paths)?;
         processes.retain(|process| !process.segments.is_empty());
         if processes.is_empty() {
-            return Err(ReadError::NoFiles(paths.first().cloned().unwrap_or_default()));
+            return Err(catalog::nothing_found(paths));
         }
         let lives = catalog::lives(&processes);
         let describe =

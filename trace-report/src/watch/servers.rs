@@ -9,15 +9,14 @@ use crate::runs::launch::Launch;
 use crate::runs::life::Life;
 
 /// Every process that `watch` should know of.
-pub(super) fn processes(paths: &[PathBuf]) -> Result<Vec<Process>, ReadError> {
-    let files = catalog::files(paths)?;
-    let mut processes = catalog::processes(&files, paths)?;
+pub(super) fn processes(files: &[PathBuf], paths: &[PathBuf]) -> Result<Vec<Process>, ReadError> {
+    let mut processes = catalog::processes(files, paths)?;
     // /dev/shm may hold other jobs' rings too.
     let with_files = processes.iter().filter(|process| !process.segments.is_empty());
     let runs: BTreeSet<_> = with_files.map(|process| process.open.run().to_owned()).collect();
     processes.retain(|process| runs.is_empty() || runs.contains(process.open.run()));
 
-    processes.extend(catalog::starting(&files));
+    processes.extend(catalog::starting(files));
     let lives = catalog::lives(&processes);
     let is_kept =
         |(process, life): (&Process, &Life)| !process.is_starting || stands_alone(life, &processes, &lives);
@@ -38,16 +37,46 @@ fn stands_alone(starting: &Life, processes: &[Process], lives: &[Life]) -> bool 
     })
 }
 
+/// Whether one launch took over from another in a rolling deploy: it started late in the other's life,
+/// and was running when that one ended. Servers that were started side by side do not fit that.
+fn took_over(new: &Launch<'_>, old: &Launch<'_>) -> bool {
+    const MINUTE_NS: u64 = 60_000_000_000;
+    const MIN_SOLO_NS: u64 = 5 * MINUTE_NS;
+    const MAX_OVERLAP_NS: u64 = 30 * MINUTE_NS;
+    let start_ns = new.first().start_ns;
+    start_ns.saturating_sub(old.first().start_ns) >= MIN_SOLO_NS
+        && new.name() == old.name()
+        && !old.is_alive()
+        && (start_ns..=new.end_ns().min(start_ns.saturating_add(MAX_OVERLAP_NS))).contains(&old.end_ns())
+}
+
+pub(super) struct Server<'a, 'b> {
+    pub(super) launch: &'a Launch<'b>,
+    /// A later launch took over from it, so however it ended, nothing is amiss now.
+    pub(super) is_retired: bool,
+}
+
 /// The launches that nothing has replaced. A launch replaces one that had ended before it started, and
 /// takes its place in the list, so a server keeps its place over its restarts.
-pub(super) fn current<'a, 'b>(oldest_first: impl Iterator<Item = &'a Launch<'b>>) -> Vec<&'a Launch<'b>> {
-    let mut servers: Vec<&Launch<'_>> = Vec::new();
+pub(super) fn current<'a, 'b>(oldest_first: impl Iterator<Item = &'a Launch<'b>>) -> Vec<Server<'a, 'b>> {
+    let mut servers: Vec<Server<'_, '_>> = Vec::new();
     for launch in oldest_first {
-        let ended =
-            servers.iter_mut().filter(|old| !old.is_alive() && old.end_ns() <= launch.first().start_ns);
-        match ended.max_by_key(|old| (old.name() == launch.name(), old.end_ns())) {
-            Some(replaced) => *replaced = launch,
-            None => servers.push(launch),
+        let predecessor = servers.iter_mut().find(|old| !old.is_retired && took_over(launch, old.launch));
+        let is_successor = predecessor.is_some();
+        if let Some(predecessor) = predecessor {
+            predecessor.is_retired = true;
+        }
+        // The successor of one server is not also the restart of another.
+        let replaceable = servers.iter_mut().filter(|old| {
+            let had_ended = !old.launch.is_alive() && old.launch.end_ns() <= launch.first().start_ns;
+            had_ended && (old.is_retired || !is_successor)
+        });
+        let server = Server { launch, is_retired: false };
+        match replaceable
+            .max_by_key(|old| (old.launch.name() == launch.name(), !old.is_retired, old.launch.end_ns()))
+        {
+            Some(replaced) => *replaced = server,
+            None => servers.push(server),
         }
     }
     servers

@@ -1,6 +1,7 @@
 //! What earlier processes of this rank left behind, and serve mode may delete to stay within its
 //! bounds: only ended serve-mode recordings of its own run name and rank.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
@@ -13,6 +14,16 @@ use crate::locks;
 
 /// Far more than a `trace.open` row takes with the longest list of probes.
 const MAX_ROW_BYTES: u64 = 4 << 20;
+/// For one rank of one replica, over all trace folders. A launch script may make a new folder each time.
+const MAX_ENDED_RINGS: usize = 3;
+
+struct EndedRing {
+    path: PathBuf,
+    unix_ns: u64,
+    replica: Option<u64>,
+    trace_folder: String,
+    was_working: bool,
+}
 
 pub(super) struct EndedSegment {
     pub(super) path: PathBuf,
@@ -66,34 +77,54 @@ impl Earlier {
     }
 
     /// Leaves one ended ring for each replica: that of the latest death in the middle of work, if there
-    /// was one, since a process that was stopped while idle has its whole story in its trace.
+    /// was one, since a process that was stopped while idle has its whole story in its trace. Servers with
+    /// other trace folders may share the rings' folder, so the latest deaths of a few of those stay too.
     pub(super) fn prune_rings(&self, folder: &Path, own: Option<&Path>) {
         let others: Vec<_> = self.candidates(folder).filter(|(_, path)| Some(&**path) != own).collect();
         if others.len() < 2 {
             return;
         }
         let mut by_replica = BTreeMap::<_, Vec<_>>::new();
-        for (name, path) in others {
-            let Ok(ring) = FlightSnapshot::read(&path) else { continue };
-            let row = &ring.open_row;
-            let (Some(pid), Some(unix_ns)) = (number(row, "pid"), number(row, "unix_ns")) else { continue };
-            if !ring.is_alive && self.is_own(row) && is_ring_name(&name, self.rank, pid, unix_ns) {
-                let was_working = ring.records.iter().any(|record| record.end_ns.is_none());
-                by_replica.entry(number(row, "dp")).or_default().push((was_working, unix_ns, path));
-            }
+        for ring in others.into_iter().filter_map(|(name, path)| self.ended_ring(&name, path)) {
+            by_replica.entry(ring.replica).or_default().push(ring);
         }
         for mut rings in by_replica.into_values() {
-            rings.sort();
-            rings.pop();
-            for (.., path) in rings {
-                let _ = flight::remove_ring(&path);
+            rings.sort_by_key(|ring| Reverse((ring.was_working, ring.unix_ns)));
+            let mut kept_folders = Vec::new();
+            for ring in rings {
+                let is_evidence = ring.was_working && !kept_folders.contains(&ring.trace_folder);
+                if kept_folders.is_empty() || (is_evidence && kept_folders.len() < MAX_ENDED_RINGS) {
+                    kept_folders.push(ring.trace_folder);
+                } else {
+                    let _ = flight::remove_ring(&ring.path);
+                }
             }
         }
     }
+
+    fn ended_ring(&self, name: &str, path: PathBuf) -> Option<EndedRing> {
+        let ring = FlightSnapshot::read(&path).ok()?;
+        let row = &ring.open_row;
+        let unix_ns = number(row, "unix_ns")?;
+        if ring.is_alive || !self.is_own(row) || !is_ring_name(name, self.rank, number(row, "pid")?, unix_ns)
+        {
+            return None;
+        }
+        Some(EndedRing {
+            path,
+            unix_ns,
+            replica: number(row, "dp"),
+            trace_folder: value(row, "pt_dir")?.split('"').nth(1)?.into(),
+            was_working: ring.records.iter().any(|record| record.end_ns.is_none()),
+        })
+    }
 }
 
-/// The whole number under a key. A quote inside a string is escaped, so no string can look like a key.
+/// The rest of the row after a key. A quote inside a string is escaped, so no string can look like a key.
+fn value<'a>(row: &'a str, key: &str) -> Option<&'a str> {
+    Some(row.split_once(&format!("\"{key}\":"))?.1)
+}
+
 fn number(row: &str, key: &str) -> Option<u64> {
-    let (_, value) = row.split_once(&format!("\"{key}\":"))?;
-    value.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+    value(row, key)?.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }

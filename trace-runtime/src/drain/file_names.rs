@@ -18,6 +18,17 @@ pub fn is_segment_name(name: &str, rank: u32, pid: u64, segment: u64) -> bool {
     name == segment_name(rank, pid, attempt.unwrap_or(1), segment)
 }
 
+/// Whether the recorder could have given this name to any segment.
+pub fn is_any_segment_name(name: &str) -> bool {
+    let number = |text: &str| text.split(['-', '.']).next()?.parse::<u64>().ok();
+    let is_its_own = || {
+        let (rank, rest) = name.strip_prefix("prefill-r")?.split_once("-p")?;
+        let segment = number(rest.split_once('.')?.1).unwrap_or(0);
+        Some(is_segment_name(name, rank.parse().ok()?, number(rest)?, segment))
+    };
+    is_its_own() == Some(true)
+}
+
 /// Containers reuse process ids, and may share /dev/shm, so it has the time too.
 pub(super) fn ring_name(rank: u32, pid: u64, unix_ns: u64) -> String {
     format!("prefill-r{rank}-p{pid}-{unix_ns:x}.flight")

@@ -27,11 +27,12 @@ impl Idleness {
     pub(super) fn look(&mut self, lane: &Lane, is_flushing: bool) -> Look {
         let is_drained =
             lane.span_room.in_use() == 0 && lane.chunk_room.in_use() == 0 && lane.queue.is_empty();
+        let steps = lane.activity.steps_entered();
         let is_in_a_step = lane.activity.is_in_a_step();
-        let count =
-            (lane.activity.steps_entered(), lane.span_room.taken() + lane.losses.unnumbered.load(SeqCst));
+        let count = (steps, lane.span_room.taken() + lane.losses.unnumbered.load(SeqCst));
         let has_worked = self.at_last_look.replace(count) != Some(count);
-        Look { is_drained, is_idle: is_drained && !is_in_a_step && (!has_worked || is_flushing) }
+        let is_quiet = is_drained && !is_in_a_step && (!has_worked || is_flushing);
+        Look { is_drained, is_idle: is_quiet && lane.activity.show_idle(steps) }
     }
 }
 
@@ -57,7 +58,7 @@ impl StateRow {
     }
 
     /// Keeps its time current, so that even a copy of the file tells when its process ended. `None` if
-    /// the file has been deleted or emptied.
+    /// the file has been deleted, emptied or renamed.
     pub(super) fn renewed(self, segments: &mut Segments<'_>, now_ns: u64) -> Option<Self> {
         if now_ns < self.renew_at_ns {
             return Some(self);

@@ -29,7 +29,7 @@ use crate::os::{self, monotonic_ns};
 use crate::settings::Mode;
 use crate::ticker;
 use earlier::Earlier;
-pub use file_names::{STARTING_PREFIX, is_ring_name, is_segment_name};
+pub use file_names::{STARTING_PREFIX, is_any_segment_name, is_ring_name, is_segment_name};
 use idleness::{Idleness, StateRow};
 pub use members::{hex, request_hash};
 pub use opening::FORMAT;

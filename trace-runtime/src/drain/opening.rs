@@ -72,9 +72,10 @@ impl<'a> Opening<'a> {
         })
     }
 
-    /// The row without the overlay and its probes, for a flight ring or a starting process.
+    /// The row for a flight ring or a starting process. It has the trace folder, and no overlay or probes.
     pub(super) fn short_row(&self, flight: Option<&Path>) -> Vec<u8> {
-        self.row_with(flight, |_| {}).text
+        let folder = self.settings.dir.to_string_lossy().into_owned();
+        self.row_with(flight, |row| _ = row.put("pt_dir", &folder)).text
     }
 
     /// The keys that may become known only after the row is written. They come last in it, and are

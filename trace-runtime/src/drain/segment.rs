@@ -55,6 +55,15 @@ impl Segment {
             .is_ok_and(|file| file.nlink() > 0 && (!file.is_file() || file.len() == self.bytes))
     }
 
+    /// Log rotation renames a file, and readers then no longer find it.
+    pub(super) fn is_renamed(&self) -> bool {
+        match (self.path.symlink_metadata(), self.file.metadata()) {
+            (Ok(named), Ok(ours)) => !is_same_file(&named, &ours),
+            (Err(error), _) => error.kind() == io::ErrorKind::NotFound,
+            (Ok(_), Err(_)) => false,
+        }
+    }
+
     pub(super) fn is_emptied(&self) -> bool {
         self.file.metadata().is_ok_and(|file| file.len() == 0)
     }
@@ -75,7 +84,11 @@ impl Drop for Segment {
 
 /// Leaves alone any other file that has taken its name.
 pub(super) fn remove_unless_replaced(path: &Path, known: &fs::Metadata) {
-    if path.symlink_metadata().is_ok_and(|named| (named.dev(), named.ino()) == (known.dev(), known.ino())) {
+    if path.symlink_metadata().is_ok_and(|named| is_same_file(&named, known)) {
         let _ = fs::remove_file(path);
     }
+}
+
+fn is_same_file(one: &fs::Metadata, other: &fs::Metadata) -> bool {
+    (one.dev(), one.ino()) == (other.dev(), other.ino())
 }

@@ -71,10 +71,13 @@ impl<'a> Segments<'a> {
         self.current().is_some_and(|segment| segment.bytes + length as u64 <= limit)
     }
 
-    /// Lets go of the segments that somebody has deleted or emptied, so that a new one is started.
+    /// Lets go of the segments that somebody has deleted, emptied or renamed, so that a new one is started.
     pub(super) fn forget_damaged(&mut self) {
         if self.cap.is_none() {
             return;
+        }
+        if self.kept.back().is_some_and(Segment::is_renamed) {
+            self.kept.pop_back();
         }
         for segment in std::mem::take(&mut self.kept) {
             if segment.is_intact() {
