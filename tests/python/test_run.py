@@ -93,7 +93,9 @@ def test_a_signal_to_every_process_of_its_name_reaches_the_engine(work, settings
 def test_the_command_ignores_the_signals_that_it_would_without_it(work, mode, trap):
     def ignored(*in_front):
         script = [f'{trap} exec "$@"', "sh", *in_front, "grep", "SigIgn", "/proc/self/status"]
-        mask = command("sh", "-c", *script, env={"PREFILL_TRACE_MODE": mode}, cwd=work.folder).stdout.split()[1]
+        mask = command("sh", "-c", *script, env={"PREFILL_TRACE_MODE": mode}, cwd=work.folder).stdout.split()[
+            1
+        ]
         return {number for number in range(1, 32) if int(mask, 16) >> (number - 1) & 1}
 
     assert ignored("prefill-trace", "run", "--") == ignored()

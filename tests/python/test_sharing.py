@@ -118,7 +118,9 @@ def test_damage_counts_only_against_the_run_whose_file_it_may_be(host):
     torn.write_text(torn.read_text() + '{"phase":')
     host.start(0).prefill().exit()
     assert host.ask("check", "--run=latest")["problems"] == []
-    first, second = sorted(host.ask("check", "--run=1", status=1)["problems"], key=lambda text: "torn" in text)
+    first, second = sorted(
+        host.ask("check", "--run=1", status=1)["problems"], key=lambda text: "torn" in text
+    )
     assert "is empty" in first and "is torn" in second
     host.ask("clean")
     assert list(host.traces.iterdir()) == []
