@@ -16,7 +16,7 @@ def is_compiling() -> bool:
         # The module is still being imported, or is from before PyTorch 2.3.
         return False
     # Outside the `try`, since a signal handler of the engine can run, and raise, inside any call.
-    return ask and ask()  # type: ignore[return-value]
+    return ask and ask()
 
 
 def _declare_compiled_away(phase: str) -> bool:
