@@ -41,7 +41,7 @@ pub(crate) fn span(arguments: &Arguments, open: TokenStream) -> TokenStream {
 
 pub(crate) fn chunk(arguments: &Arguments) -> TokenStream {
     let (members, draft) = (&arguments.chunk, hidden("draft"));
-    let describe = describe(arguments, quote!(Chunk));
+    let describe = describe(arguments, quote!(ChunkBegin));
     let skip = arguments.when.iter();
     let add_members = quote_spanned!(at(members)=> #draft.members(#members););
     quote!(::trace_runtime::__private::open_chunk(|#draft| {

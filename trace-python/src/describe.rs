@@ -130,7 +130,7 @@ impl Details {
         place: &Place<'_>,
         batch: &Batch,
     ) -> PyResult<Option<Work>> {
-        self.visit_fields(py, CHUNK, RowKind::Chunk, None::<fn(&str, Value<'_>)>)?;
+        self.visit_fields(py, CHUNK, RowKind::ChunkBegin, None::<fn(&str, Value<'_>)>)?;
         let Some(mut draft) = ChunkDraft::new(None) else { return Ok(None) };
         let members = self.members(py, batch)?;
         let is_skipped = members.is_none();
@@ -147,7 +147,7 @@ impl Details {
         }
         if is_timed {
             let add = |name: &str, value: Value<'_>| draft.field(name, &value);
-            self.visit_fields(py, CHUNK, RowKind::Chunk, Some(add))?;
+            self.visit_fields(py, CHUNK, RowKind::ChunkBegin, Some(add))?;
             draft.stream(&self.stream(py, CHUNK)?);
         }
         Ok(Some(draft.start()))

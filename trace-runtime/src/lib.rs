@@ -28,6 +28,7 @@ mod cuda;
 mod drain;
 mod fields;
 mod flight;
+mod format;
 mod frame;
 mod guards;
 mod lane;
@@ -37,7 +38,6 @@ mod losses;
 mod mapping;
 mod member;
 mod message;
-mod names;
 mod nesting;
 mod os;
 mod outcome;
@@ -80,9 +80,10 @@ pub mod __private {
     pub use crate::flight::{
         FlightRecord, FlightSnapshot, Gauge, Place, RING_FOLDER, SHARED_MEMORY, remove_ring,
     };
+    pub use crate::format::schema;
+    pub use crate::format::schema::{RowKind, is_reserved_field, is_reserved_phase};
     pub use crate::guards::{Probe, note, open_chunk, open_span, try_open_span};
     pub use crate::locks::is_held;
-    pub use crate::names::{RowKind, is_reserved_field, is_reserved_phase};
     pub use crate::nesting::Nesting;
     pub use crate::os::{monotonic_ns, unix_offset_ns, warn};
     pub use crate::outcome::{AnyValue, Returns, SomeResult};

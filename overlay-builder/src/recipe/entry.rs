@@ -125,7 +125,7 @@ impl Entry {
                 "the phase {phase:?} is empty, reserved (`trace.`, `chunk.`) or unprintable; choose another"
             );
         }
-        let row = if kind == Kind::Chunk { RowKind::Chunk } else { RowKind::Span };
+        let row = if kind == Kind::Chunk { RowKind::ChunkBegin } else { RowKind::Span };
         if let Some(name) =
             table.fields.iter().flat_map(BTreeMap::keys).find(|name| is_reserved_field(name, row))
         {

@@ -110,7 +110,7 @@ fn as_chunk_begin(line: &[u8], names: &mut Interner<'_>) -> Option<Keys> {
     let mut row = own_rows::object(line)
         .ok()
         .filter(|row| row.get("phase").is_some_and(|phase| phase == "chunk.begin"))?;
-    row.retain(|key, _| key.starts_with("pt_") || is_reserved_field(key, RowKind::Chunk));
+    row.retain(|key, _| key.starts_with("pt_") || is_reserved_field(key, RowKind::ChunkBegin));
     let mut keys = Keys::default();
     keys.read(serde_json::Value::from(row).to_string().as_bytes(), names).ok().map(|()| keys)
 }

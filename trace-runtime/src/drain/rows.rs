@@ -7,9 +7,9 @@ use super::carried::{Carried, Standing};
 use super::json::Object;
 use super::{members, overlay, plan};
 use crate::flight::Gauge;
+use crate::format::schema::is_reserved_phase;
 use crate::lane::Lane;
 use crate::message::{ChunkEnd, CudaTime, Loss, Message, SpanRecord, Timing};
-use crate::names::is_reserved_phase;
 use crate::os::monotonic_ns;
 use crate::packing::Packed;
 

@@ -1,0 +1,3 @@
+//! What is recorded, and how it is spelt.
+
+pub mod schema;
