@@ -120,7 +120,7 @@ def test_disabled_it_opens_nothing_and_imports_nothing(work):
     assert not run.files and not run.stderr
 
 
-def test_the_drain_works_while_the_gil_is_held(work):
+def test_the_writer_works_while_the_gil_is_held(work):
     work.run("""
         import ctypes, glob
         with pt.chunk(REQUEST):

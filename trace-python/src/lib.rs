@@ -1,8 +1,6 @@
 //! `prefill_trace._native`: the Rust recorder, for Python. The package around it adds the
 //! `torch.compile` guard, which has to be Python.
 
-mod context;
-mod describe;
 mod errors;
 mod hooks;
 mod scope;
@@ -17,15 +15,15 @@ mod _native {
     use trace_runtime::__private as runtime;
 
     #[pymodule_export]
-    use crate::describe::{note, notes};
-    #[pymodule_export]
     use crate::hooks::set_hooks;
+    #[pymodule_export]
+    use crate::scope::describe::{note, notes};
     #[pymodule_export]
     use crate::scope::{ChunkHandle, Scope, begin, chunk, current_chunk, execution, span, timed, watch};
 
     #[pymodule_init]
     fn prepare(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        crate::context::prepare(module.py())?;
+        crate::scope::innermost::prepare(module.py())?;
         crate::errors::prepare(module.py())
     }
 
@@ -93,7 +91,7 @@ mod _native {
     #[pyfunction]
     fn declare_compiled_away(phase: &str) {
         runtime::declare_compiled_away(phase);
-        if phase == "chunk.total" && runtime::is_active() {
+        if phase == runtime::schema::phase::CHUNK_TOTAL && runtime::is_active() {
             crate::errors::warn_once(
                 phase,
                 "torch.compile compiled a chunk away, so that step is not recorded; open the chunk outside \

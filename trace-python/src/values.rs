@@ -12,11 +12,15 @@ use trace_runtime::{Member, Stream, TensorShape};
 use crate::errors::or_else;
 
 pub(crate) fn with_field(object: &Bound<'_, PyAny>, add: &mut dyn FnMut(Value<'_>)) -> PyResult<()> {
-    if let Some(number) = object.is_exact_instance_of::<PyInt>().then(|| object.extract().ok()).flatten() {
+    // Most fields are small ints, so those are tried first.
+    if object.is_exact_instance_of::<PyInt>()
+        && let Ok(number) = object.extract()
+    {
         add(Value::Signed(number));
         return Ok(());
     }
-    let (py, kind) = (object.py(), object.get_type());
+    let py = object.py();
+    let kind = object.get_type();
     if let Ok(flag) = object.cast::<PyBool>() {
         add(Value::Bool(flag.is_true()));
     } else if object.is_instance_of::<PyInt>() {
@@ -83,7 +87,8 @@ pub(crate) fn members(batch: &Bound<'_, PyAny>) -> PyResult<Vec<Member>> {
             return Err(bad_member());
         };
         let count = |tokens| or_else(batch.py(), on_host(tokens)?.extract::<usize>(), || Err(bad_member()));
-        let (prefix, new) = (count(prefix)?, count(new)?);
+        let prefix = count(prefix)?;
+        let new = count(new)?;
         let is_prefilling = parts.get(3).map(|flag| on_host(flag)?.is_truthy()).transpose()?;
         Ok(match is_prefilling {
             Some(false) => Member::decode("", prefix, new),

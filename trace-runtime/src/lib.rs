@@ -1,7 +1,7 @@
 //! Records how long each phase of an LLM prefill takes, and never waits for the GPU.
 //!
 //! An engine opens a [chunk](chunk()) for each step and [spans](span!) inside it. A finished span
-//! goes into a bounded queue, and a drain thread writes it to the rank's JSONL file once its time
+//! goes into a bounded queue, and a writer thread writes it to the rank's JSONL file once its time
 //! is known. Nothing is recorded unless `PREFILL_TRACE=1` is set or a [`Recorder`] is made.
 //!
 //! ```
@@ -16,84 +16,78 @@
 //! let _span = trace_runtime::span!("layer", layer = 3);
 //! assert_eq!(best(3, &[1, 9, 4]), Some(&9));
 //! ```
+//!
+//! # Internals
+//!
+//! Each module imports only those that are listed after it.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `api` | What Rust programs and the macros call |
+//! | `span` | A span's life on the engine's thread |
+//! | `session` | The process's recorders and ranks, and the threads that they own |
+//! | `cuda` | Times spans with CUDA events |
+//! | `writer` | Turns messages into rows in files |
+//! | `channel` | The bounded way from the engine's threads to the writer |
+//! | `flight` | The ring that says what each thread is inside right now |
+//! | `settings` | What a recorder can be told |
+//! | `format` | What is recorded, and how it is spelt |
+//! | `sys` | Operating system services and concurrency primitives |
 
 #![warn(missing_docs)]
 
-mod activity;
-mod admission;
-mod announcing;
-mod budget;
-mod chunking;
+mod api;
+mod channel;
 mod cuda;
-mod drain;
-mod fields;
 mod flight;
 mod format;
-mod frame;
-mod guards;
-mod lane;
-mod lineage;
-mod locks;
-mod losses;
-mod mapping;
-mod member;
-mod message;
-mod nesting;
-mod os;
-mod outcome;
-mod packing;
-mod placement;
-mod queue;
-mod recorder;
-mod recording;
-mod registry;
-mod roster;
+mod session;
 mod settings;
-mod stack;
-mod step;
-mod task;
-mod ticker;
-mod watching;
-mod worker;
+mod span;
+mod sys;
+mod writer;
 
-pub use admission::BoundExceeded;
+pub use api::guards::{Chunk, ChunkHandle, Entered, Span, chunk, current_chunk};
+pub use api::ranks::{set_group_rank, set_rank, set_world_size};
+pub use api::recorder::{Recorder, flush};
+pub use channel::BoundExceeded;
 pub use cuda::{AsStream, Stream};
-pub use fields::{Field, TensorShape};
-pub use guards::{Chunk, ChunkHandle, Entered, Span, chunk, current_chunk};
-pub use member::Member;
-pub use placement::{set_group_rank, set_rank, set_world_size};
-pub use recorder::{Recorder, flush};
+pub use format::field::{Field, TensorShape};
+pub use format::member::Member;
 pub use settings::{Clock, Mode, Scope, Settings, SettingsError};
 pub use trace_macros::{chunk, note, span, trace_execution, try_span};
 
 /// What macro expansions and this project's other crates need. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::announcing::announce_process;
-    pub use crate::chunking::ChunkDraft;
-    pub use crate::drain::starting::is_ended_marker;
-    pub use crate::drain::{
-        FORMAT, PAUSE_FILE, STARTING_PREFIX, declare_compiled_away, declare_overlay, hex,
-        is_any_segment_name, is_ring_name, is_segment_name, request_hash,
-    };
-    pub use crate::fields::Value;
+    pub use crate::api::outcome::{AnyValue, Returns, SomeResult};
+    pub use crate::api::probe::{Probe, note, open_chunk, open_span, try_open_span};
+    pub use crate::api::ranks::{declare_group_rank, set_detected_rank};
+    pub use crate::api::task::Task;
     pub use crate::flight::{
         FlightRecord, FlightSnapshot, Gauge, Place, RING_FOLDER, SHARED_MEMORY, remove_ring,
     };
+    pub use crate::format::field::Value;
+    pub use crate::format::file_names::{
+        PAUSE_FILE, STARTING_PREFIX, is_any_segment_name, is_ring_name, is_segment_name,
+    };
+    pub use crate::format::hashing::{hex, request_hash};
+    pub use crate::format::overlay::{declare_compiled_away, declare_overlay};
     pub use crate::format::schema;
-    pub use crate::format::schema::{RowKind, is_reserved_field, is_reserved_phase};
-    pub use crate::guards::{Probe, note, open_chunk, open_span, try_open_span};
-    pub use crate::locks::is_held;
-    pub use crate::nesting::Nesting;
-    pub use crate::os::{monotonic_ns, unix_offset_ns, warn};
-    pub use crate::outcome::{AnyValue, Returns, SomeResult};
-    pub use crate::placement::{declare_group_rank, set_detected_rank};
-    pub use crate::recorder::{is_active, is_serving};
-    pub use crate::recording::{Draft, Work};
-    pub use crate::registry::close_all;
+    pub use crate::format::schema::{FORMAT, RowKind, is_reserved_field, is_reserved_phase};
+    pub use crate::session::announce::announce_process;
+    pub use crate::session::global::{is_active, is_serving};
+    pub use crate::session::shutdown::close_all;
     pub use crate::settings::{VARIABLES, parse_switch, settings_from, switched_on};
-    pub use crate::task::Task;
-    pub use crate::watching::{SKIPPED_STEP, watch, watch_collective};
+    pub use crate::span::builder::SpanBuilder;
+    pub use crate::span::chunk_builder::ChunkBuilder;
+    pub use crate::span::context::SpanContext;
+    pub use crate::span::open_span::OpenSpan;
+    pub use crate::span::watch::{watch, watch_collective};
+    pub use crate::sys::clock::{monotonic_ns, unix_offset_ns};
+    pub use crate::sys::file_locks::is_held;
+    pub use crate::sys::warning::warn;
+    pub use crate::writer::start_marker::is_ended_marker;
 
     /// What an overlay inserts.
     pub mod overlay {

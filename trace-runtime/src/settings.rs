@@ -4,12 +4,12 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::{env, fmt};
 
-use crate::os::warn;
+use crate::sys::warning::warn;
 
-const MOST_SPANS: usize = 1 << 20;
-const LEAST_BYTES: u64 = 16 << 10;
-const FRACTION: &str = "a fraction from 0 to 1, such as 0.05";
-const SIZE: &str = "a size of at least 16K, such as 500M or 2G";
+const MAX_LIMIT: usize = 1 << 20;
+const MIN_BYTES: u64 = 16 << 10;
+const EXPECTED_FRACTION: &str = "a fraction from 0 to 1, such as 0.05";
+const EXPECTED_SIZE: &str = "a size of at least 16K, such as 500M or 2G";
 
 /// Every variable of this project: the recorder's, then the launcher's and the tests'.
 pub const VARIABLES: [&str; 16] = [
@@ -121,24 +121,24 @@ impl Settings {
         if self.run.is_empty() || !self.run.chars().all(allowed) {
             return Err(invalid("PREFILL_TRACE_RUN", &self.run, "letters, digits, `_` and `-`"));
         }
-        if !(1..=MOST_SPANS).contains(&self.limit) {
-            let expected = format!("a number from 1 to {MOST_SPANS}");
+        if !(1..=MAX_LIMIT).contains(&self.limit) {
+            let expected = format!("a number from 1 to {MAX_LIMIT}");
             return Err(invalid("PREFILL_TRACE_LIMIT", &self.limit.to_string(), &expected));
         }
         if !(0.0..=1.0).contains(&self.sample) {
-            return Err(invalid("PREFILL_TRACE_SAMPLE", &self.sample.to_string(), FRACTION));
+            return Err(invalid("PREFILL_TRACE_SAMPLE", &self.sample.to_string(), EXPECTED_FRACTION));
         }
-        if self.max_bytes < LEAST_BYTES {
-            return Err(invalid("PREFILL_TRACE_MAX_BYTES", &self.max_bytes.to_string(), SIZE));
+        if self.max_bytes < MIN_BYTES {
+            return Err(invalid("PREFILL_TRACE_MAX_BYTES", &self.max_bytes.to_string(), EXPECTED_SIZE));
         }
         self.dir = std::path::absolute(&self.dir).map_err(|error| self.unusable_dir(&error))?;
         self.flight_dir = self.flight_dir.map(|dir| std::path::absolute(&dir).unwrap_or(dir));
         Ok(self)
     }
 
-    /// Somebody who sets a variable relies on it.
-    pub(crate) fn warn_of_idle_variables(&self) {
-        if self.mode == Mode::Strict && text("PREFILL_TRACE_MAX_BYTES").is_some() {
+    /// Whoever sets a variable relies on it, and should hear if it does nothing.
+    pub(crate) fn warn_of_unused_variables(&self) {
+        if self.mode == Mode::Strict && variable("PREFILL_TRACE_MAX_BYTES").is_some() {
             warn("PREFILL_TRACE_MAX_BYTES has no effect in strict mode; set PREFILL_TRACE_MODE=serve");
         }
         for name in env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
@@ -189,9 +189,9 @@ impl std::error::Error for SettingsError {}
 /// The settings that these variables give.
 pub fn settings_from(look_up: &dyn Fn(&str) -> Option<OsString>) -> Result<Settings, SettingsError> {
     let variables = Variables(look_up);
-    let set = |name| look_up(name).filter(|value| !value.is_empty());
-    let mut settings = Settings::new(set("PREFILL_TRACE_DIR").unwrap_or("prefill-traces".into()));
-    settings.key = set("PREFILL_TRACE_KEY").map(|key| key.into_encoded_bytes());
+    let raw = |name| look_up(name).filter(|value| !value.is_empty());
+    let mut settings = Settings::new(raw("PREFILL_TRACE_DIR").unwrap_or("prefill-traces".into()));
+    settings.key = raw("PREFILL_TRACE_KEY").map(|key| key.into_encoded_bytes());
     settings.rank = variables.number("PREFILL_TRACE_RANK")?;
     settings.run = variables.text("PREFILL_TRACE_RUN").unwrap_or(settings.run);
     settings.limit = variables.number("PREFILL_TRACE_LIMIT")?.unwrap_or(settings.limit);
@@ -201,22 +201,22 @@ pub fn settings_from(look_up: &dyn Fn(&str) -> Option<OsString>) -> Result<Setti
     settings.scope = variables.choice("PREFILL_TRACE_SCOPE", &scopes)?.unwrap_or(settings.scope);
     let clocks = [("auto", Clock::Auto), ("cuda", Clock::Cuda), ("host", Clock::Host)];
     settings.clock = variables.choice("PREFILL_TRACE_CLOCK", &clocks)?.unwrap_or(settings.clock);
-    let fraction = variables.parsed("PREFILL_TRACE_SAMPLE", FRACTION, |value| value.parse().ok())?;
+    let fraction = variables.parsed("PREFILL_TRACE_SAMPLE", EXPECTED_FRACTION, |value| value.parse().ok())?;
     settings.sample = fraction.unwrap_or(settings.sample);
     settings.max_bytes =
-        variables.parsed("PREFILL_TRACE_MAX_BYTES", SIZE, size)?.unwrap_or(settings.max_bytes);
-    settings.flight_dir = set("PREFILL_TRACE_FLIGHT_DIR").map(PathBuf::from);
+        variables.parsed("PREFILL_TRACE_MAX_BYTES", EXPECTED_SIZE, parse_size)?.unwrap_or(settings.max_bytes);
+    settings.flight_dir = raw("PREFILL_TRACE_FLIGHT_DIR").map(PathBuf::from);
     settings.checked()
 }
 
 /// `None` if tracing is off.
 pub(crate) fn of_global_recorder() -> Result<Option<Settings>, SettingsError> {
-    switched_on()?.then(Settings::from_env).transpose()
+    if switched_on()? { Settings::from_env().map(Some) } else { Ok(None) }
 }
 
 /// Reads `PREFILL_TRACE`.
 pub fn switched_on() -> Result<bool, SettingsError> {
-    text("PREFILL_TRACE").map_or(Ok(false), |value| parse_switch(&value))
+    variable("PREFILL_TRACE").map_or(Ok(false), |value| parse_switch(&value))
 }
 
 /// What a value of `PREFILL_TRACE` means.
@@ -230,7 +230,8 @@ fn invalid(name: &str, value: &str, expected: &str) -> SettingsError {
     SettingsError(format!("{name} is {value:?}; use {expected}"))
 }
 
-pub(crate) fn text(name: &str) -> Option<String> {
+/// A variable of this process, trimmed. An empty one counts as unset.
+pub(crate) fn variable(name: &str) -> Option<String> {
     Variables(&|name| env::var_os(name)).text(name)
 }
 
@@ -261,14 +262,14 @@ impl Variables<'_> {
 }
 
 /// `2G`, `2GB`, `2Gi` and `2 GiB` are all 2^31.
-fn size(value: &str) -> Option<u64> {
+fn parse_size(value: &str) -> Option<u64> {
     let value = value.to_ascii_lowercase();
     let (number, unit) = value.split_at(value.find(char::is_alphabetic).unwrap_or(value.len()));
     let unit = unit.strip_suffix('b').unwrap_or(unit);
-    let power =
-        ["", "k", "m", "g", "t"].iter().position(|&known| known == unit.strip_suffix('i').unwrap_or(unit))?;
+    let unit = unit.strip_suffix('i').unwrap_or(unit);
+    let power = ["", "k", "m", "g", "t"].iter().position(|&known| known == unit)?;
     let bytes = number.trim().parse::<f64>().ok()? * 1024f64.powi(power as i32);
-    (bytes >= LEAST_BYTES as f64).then_some(bytes as u64)
+    (bytes >= MIN_BYTES as f64).then_some(bytes as u64)
 }
 
 fn choose<T: Copy>(name: &str, value: &str, choices: &[(&str, T)]) -> Result<T, SettingsError> {
@@ -277,4 +278,20 @@ fn choose<T: Copy>(name: &str, value: &str, choices: &[(&str, T)]) -> Result<T, 
         let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
         invalid(name, value, &format!("one of {}", words.join(", ")))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::parse_size;
+
+    #[test]
+    fn sizes_are_binary_however_the_unit_is_spelt() {
+        for spelling in ["2G", "2gb", "2Gi", "2 GiB", "2048M", "2147483648"] {
+            assert_eq!(parse_size(spelling), Some(1 << 31), "{spelling}");
+        }
+        assert_eq!(parse_size("1.5M"), Some(1_572_864));
+        for refused in ["", "G", "2X", "-2G", "15K"] {
+            assert_eq!(parse_size(refused), None, "{refused}");
+        }
+    }
 }

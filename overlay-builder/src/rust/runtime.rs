@@ -43,7 +43,7 @@ pub(crate) fn runtime(
         "pub(super) const OVERLAY: Option<(&str, &[&str])> = Some(({overlay:?}, &{:#?}));\n",
         Vec::from_iter(phases)
     );
-    add(format!("{RUNTIME_FOLDER}trace-runtime/src/drain/built_in.rs"), built_in.as_bytes());
+    add(format!("{RUNTIME_FOLDER}trace-runtime/src/format/built_in.rs"), built_in.as_bytes());
     add(CONFIG.into(), config(crates).as_bytes());
     files
 }

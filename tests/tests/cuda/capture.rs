@@ -5,7 +5,7 @@ use trace_runtime::span;
 use crate::*;
 
 #[test]
-fn draining_that_breaks_another_threads_capture() {
+fn polling_that_breaks_another_threads_capture() {
     let finished = Process::with_gpu().run(|| {
         // Hardware forbids only the query. The header promises less, so these are refused too.
         for call in ["cuEventCreate", "cuEventDestroy", "cuEventElapsedTime", "cuStreamCreate"] {

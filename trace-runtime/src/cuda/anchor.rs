@@ -5,17 +5,18 @@
 //! its distance from that anchor.
 
 use super::driver::{Code, Driver, Event};
-use crate::os::monotonic_ns;
+use crate::sys::clock::monotonic_ns;
 
 /// The two clocks are assumed to drift apart by at most 100 ppm. The rest covers float32 rounding.
 const ERROR_PER_NS: f64 = 101e-6;
 /// Twice the resolution that the driver documents for an elapsed time.
 const RESOLUTION_NS: u64 = 1_000;
 const REFRESH_NS: u64 = 1_000_000_000;
-/// A bracket this wide is worth replacing sooner.
+/// A bound this wide is worth replacing sooner.
 const POOR_ERROR_NS: u64 = 100_000;
 const ATTEMPTS: usize = 3;
-const WATCH_NS: u64 = 200_000;
+/// For how long a candidate is polled without a pause, which keeps its bound narrow.
+const SPIN_NS: u64 = 200_000;
 
 #[derive(Clone, Copy)]
 pub(super) struct Estimate {
@@ -100,7 +101,7 @@ impl Anchor {
         driver.record(handles.candidate, handles.stream)?;
         self.candidate_recorded_ns = Some(recorded_ns);
         while !self.adopt_candidate()? {
-            if monotonic_ns() > recorded_ns + WATCH_NS {
+            if monotonic_ns() > recorded_ns + SPIN_NS {
                 return Ok(false);
             }
         }
@@ -109,9 +110,8 @@ impl Anchor {
 
     /// Whether the candidate has fired. It becomes the anchor if its bound is the narrower.
     fn adopt_candidate(&mut self) -> Result<bool, Code> {
-        let (Some(handles), Some(recorded_ns)) = (&self.handles, self.candidate_recorded_ns.take()) else {
-            return Ok(true);
-        };
+        let Some(recorded_ns) = self.candidate_recorded_ns.take() else { return Ok(true) };
+        let Some(handles) = &self.handles else { return Ok(true) };
         if !self.driver.is_complete(handles.candidate)? {
             self.candidate_recorded_ns = Some(recorded_ns);
             return Ok(false);
@@ -138,5 +138,22 @@ impl Anchor {
             self.driver.destroy_stream(handles.stream)?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Estimate;
+
+    #[test]
+    fn an_estimate_covers_its_interval_and_widens_with_distance_in_either_direction() {
+        let anchor = Estimate::between(2_000_000_000, 2_000_000_011);
+        assert_eq!((anchor.ns, anchor.error_ns), (2_000_000_005, 6));
+        for (gpu_ns, expected_ns) in [(1e9, 3_000_000_005), (-1e9, 1_000_000_005)] {
+            let moved = anchor.moved_by(gpu_ns);
+            assert_eq!(moved.ns, expected_ns);
+            // The anchor's 6 ns, 1 µs of resolution, and 101 ppm of a second.
+            assert!(moved.error_ns.abs_diff(102_006) <= 1);
+        }
     }
 }

@@ -8,8 +8,8 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
 use std::{fmt, mem};
 
-use crate::message::Loss;
-use crate::os::text_before_nul;
+use crate::format::loss::Loss;
+use crate::sys::host::text_before_nul;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Code(c_uint);
@@ -161,9 +161,14 @@ impl Driver {
         static DRIVER: OnceLock<Result<Driver, Unavailable>> = OnceLock::new();
         if DRIVER.get().is_none() {
             // Absence is not remembered: the engine may load the driver later.
-            let flags = libc::RTLD_NOW | libc::RTLD_NOLOAD;
-            let library = is_loaded().then(|| unsafe { libc::dlopen(c"libcuda.so.1".as_ptr(), flags) });
-            let library = library.filter(|library| !library.is_null()).ok_or(Unavailable::NotLoaded)?;
+            if !is_loaded() {
+                return Err(Unavailable::NotLoaded);
+            }
+            let library =
+                unsafe { libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW | libc::RTLD_NOLOAD) };
+            if library.is_null() {
+                return Err(Unavailable::NotLoaded);
+            }
             DRIVER.get_or_init(|| Self::resolve(library));
         }
         DRIVER.get().ok_or(Unavailable::NotLoaded)?.as_ref().map_err(|why| *why)

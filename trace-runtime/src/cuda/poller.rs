@@ -3,45 +3,49 @@
 //! It is apart from the writer because any driver call may block. When one does, host spans, other
 //! contexts and the count of what was lost are still written.
 
-use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use super::anchor::{Anchor, Estimate};
 use super::driver::Code;
-use super::lost_to;
-use super::progress::Progress;
-use super::timers::{Submitted, Timer};
-use crate::lane::Lane;
-use crate::message::{CudaTime, Timing};
-use crate::os::monotonic_ns;
+use super::failure::report_failure;
+use super::progress::{PendingByStream, Progress};
+use super::timer::{PendingSpan, Timer};
+use crate::channel::Channel;
+use crate::format::message::{CudaTime, Timing};
+use crate::sys::clock::monotonic_ns;
 
-const BUSY_PAUSE: Duration = Duration::from_millis(2);
-const IDLE_PAUSE: Duration = Duration::from_millis(10);
+const BUSY_INTERVAL: Duration = Duration::from_millis(2);
+const IDLE_INTERVAL: Duration = Duration::from_millis(10);
 
 struct Poller<'a> {
-    lane: &'a Lane,
+    channel: &'a Channel,
     timer: &'a Timer,
+    /// Whether the timer's context is current on this thread.
     is_bound: bool,
     anchor: Anchor,
     progress: Progress<'a>,
-    /// The size of the waiting spans' fields.
+    /// The size of the pending spans' phases and fields.
     held_words: usize,
 }
 
-/// Events complete in order only within a stream, so each stream waits in its own line.
-pub(super) type Lines = HashMap<u64, VecDeque<Submitted>>;
-
-pub(super) fn run(lane: &Lane, timer: &Timer) {
-    timer.inbox.touch();
-    let (anchor, progress) = (Anchor::new(timer.driver), Progress::new(lane));
-    let mut poller = Poller { lane, timer, is_bound: false, anchor, progress, held_words: 0 };
-    let mut lines = Lines::new();
+/// Polls until the timer is stopped.
+pub(super) fn run(channel: &Channel, timer: &Timer) {
+    timer.inbox.prefault();
+    let mut poller = Poller {
+        channel,
+        timer,
+        is_bound: false,
+        anchor: Anchor::new(timer.driver),
+        progress: Progress::new(channel),
+        held_words: 0,
+    };
+    let mut pending = PendingByStream::new();
     while !timer.is_stopping() {
-        timer.poller.pass(|| poller.pass(&mut lines));
-        std::thread::park_timeout(if lines.is_empty() { IDLE_PAUSE } else { BUSY_PAUSE });
+        timer.poller.pass(|| poller.pass(&mut pending));
+        std::thread::park_timeout(if pending.is_empty() { IDLE_INTERVAL } else { BUSY_INTERVAL });
     }
-    if timer.frees_handles.load(SeqCst) && lane.fault().is_none() {
+    if timer.frees_handles.load(SeqCst) && channel.fault().is_none() {
         // If this fails, the handles went with their context.
         let _ = poller.free_handles();
     }
@@ -49,52 +53,62 @@ pub(super) fn run(lane: &Lane, timer: &Timer) {
 }
 
 impl<'a> Poller<'a> {
-    fn pass(&mut self, lines: &mut Lines) {
+    fn pass(&mut self, pending: &mut PendingByStream) {
         let began_ns = monotonic_ns();
-        let has_taken_all = self.take_submitted(lines);
+        let is_inbox_empty = self.read_inbox(pending);
         // Before any driver call, since one may never return.
-        self.progress.note(lines);
-        if !lines.is_empty() && self.lane.fault().is_none() {
-            if let Err(code) = self.check_context() {
-                self.lane.set_fault(code.loss(), code);
-            } else if let Err(code) = self.anchor.refresh() {
-                lost_to(self.lane, code);
-            }
+        self.progress.update(pending);
+        if !pending.is_empty() && self.channel.fault().is_none() {
+            self.prepare_to_read_events();
         }
-        lines.retain(|_, line| {
-            while let Some(timing) = line.front().and_then(|span| self.timing(span)) {
-                let span = line.pop_front().expect("it was just read");
-                self.timer.recycle(span.pair);
-                self.lane.send_timed(&span.record, &timing, &span.body);
-                self.held_words -= span.body.len();
-                self.timer.pending.fetch_sub(1, SeqCst);
-                self.timer.poller.made_progress();
-            }
-            !line.is_empty()
-        });
-        self.progress.note(lines);
-        if self.lane.fault().is_none() && !self.timer.is_stopping() {
-            self.progress
-                .note_starts(lines, |span| self.timer.driver.is_complete(span.pair.start) == Ok(true));
+        self.send_complete(pending);
+        self.progress.update(pending);
+        if self.channel.fault().is_none() && !self.timer.is_stopping() {
+            let driver = self.timer.driver;
+            self.progress.update_starts(pending, |span| driver.is_complete(span.pair.start) == Ok(true));
         }
-        if has_taken_all {
-            let waiting = lines.values().filter_map(|line| Some(line.front()?.record.end_ns - 1));
-            self.timer.settled_ns.store(waiting.fold(began_ns, u64::min), SeqCst);
+        if is_inbox_empty {
+            let just_before_unsent =
+                pending.values().filter_map(|spans| Some(spans.front()?.record.end_ns - 1));
+            self.timer.sent_up_to_ns.store(just_before_unsent.fold(began_ns, u64::min), SeqCst);
         }
     }
 
-    /// False if some were left in the inbox, because those that wait here take too much memory.
-    fn take_submitted(&mut self, lines: &mut Lines) -> bool {
-        let (mut inbox, mut words) = (self.timer.inbox.receive(), Vec::new());
-        while self.held_words < 2 * self.timer.inbox.size_in_words() {
+    /// False if some spans were left in the inbox, because those that wait here take too much memory.
+    fn read_inbox(&mut self, pending: &mut PendingByStream) -> bool {
+        let mut inbox = self.timer.inbox.receive();
+        let mut words = Vec::new();
+        while self.held_words < 2 * self.timer.inbox.capacity_in_words() {
             if !inbox.next_into(&mut words) {
                 return true;
             }
-            let span = Submitted::unpack(&words);
+            let span = PendingSpan::unpack(&words);
             self.held_words += span.body.len();
-            lines.entry(span.stream_id).or_default().push_back(span);
+            pending.entry(span.stream_id).or_default().push_back(span);
         }
         false
+    }
+
+    fn prepare_to_read_events(&mut self) {
+        if let Err(code) = self.check_context() {
+            self.channel.set_fault(code.loss(), code);
+        } else if let Err(code) = self.anchor.refresh() {
+            report_failure(self.channel, code);
+        }
+    }
+
+    fn send_complete(&mut self, pending: &mut PendingByStream) {
+        for spans in pending.values_mut() {
+            while let Some(timing) = spans.front().and_then(|span| self.timing(span)) {
+                let span = spans.pop_front().expect("it was just read");
+                self.timer.recycle(span.pair);
+                self.channel.send_timed_span(&span.record, &timing, &span.body);
+                self.held_words -= span.body.len();
+                self.timer.pending.fetch_sub(1, SeqCst);
+                self.timer.poller.note_progress();
+            }
+        }
+        pending.retain(|_, spans| !spans.is_empty());
     }
 
     fn check_context(&mut self) -> Result<(), Code> {
@@ -108,16 +122,17 @@ impl<'a> Poller<'a> {
     }
 
     /// `None` while the span's events are pending.
-    fn timing(&self, span: &Submitted) -> Option<Timing<'a>> {
-        match self.lane.fault() {
+    fn timing(&self, span: &PendingSpan) -> Option<Timing<'a>> {
+        match self.channel.fault() {
             Some(loss) => Some(Timing::Lost(loss)),
             None if self.timer.is_stopping() => None,
-            None => self.read(span).unwrap_or_else(|code| Some(lost_to(self.lane, code))),
+            None => self.read(span).unwrap_or_else(|code| Some(report_failure(self.channel, code))),
         }
     }
 
-    fn read(&self, span: &Submitted) -> Result<Option<Timing<'a>>, Code> {
-        let (driver, pair) = (self.timer.driver, span.pair);
+    fn read(&self, span: &PendingSpan) -> Result<Option<Timing<'a>>, Code> {
+        let driver = self.timer.driver;
+        let pair = span.pair;
         if !driver.is_complete(pair.end)? || !driver.is_complete(pair.start)? {
             return Ok(None);
         }

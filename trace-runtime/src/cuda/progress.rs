@@ -1,19 +1,23 @@
 //! Notes in the flight ring how far the GPU has got: the oldest unfinished span of each stream.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 
-use super::poller::Lines;
-use super::timers::Submitted;
-use crate::flight::{Entry, SlotIndex, What};
-use crate::lane::Lane;
-use crate::nesting::Layer;
-use crate::os::monotonic_ns;
-use crate::packing::Packed;
+use super::timer::PendingSpan;
+use crate::channel::Channel;
+use crate::flight::{Entry, EntryKind, SlotIndex};
+use crate::format::field::Layer;
+use crate::format::packing::Packed;
+use crate::format::schema::key;
+use crate::sys::clock::monotonic_ns;
 
 /// Whether the GPU has reached a span costs a driver call, so it is asked only of one that lingers.
 const LINGERING_NS: u64 = 20_000_000;
 
-struct Noted {
+/// By stream id, oldest first. Events complete in order only within a stream.
+pub(super) type PendingByStream = HashMap<u64, VecDeque<PendingSpan>>;
+
+/// The oldest pending span of a stream.
+struct Oldest {
     event: u64,
     since_ns: u64,
     has_started: bool,
@@ -21,77 +25,84 @@ struct Noted {
 }
 
 pub(super) struct Progress<'a> {
-    lane: &'a Lane,
-    by_stream: HashMap<u64, Noted>,
+    channel: &'a Channel,
+    by_stream: HashMap<u64, Oldest>,
 }
 
 impl<'a> Progress<'a> {
-    pub(super) fn new(lane: &'a Lane) -> Self {
-        Self { lane, by_stream: HashMap::new() }
+    pub(super) fn new(channel: &'a Channel) -> Self {
+        Self { channel, by_stream: HashMap::new() }
     }
 
-    pub(super) fn note(&mut self, lines: &Lines) {
-        let (lane, now) = (self.lane, monotonic_ns());
-        self.by_stream.retain(|stream, noted| {
-            let holds = lines
-                .get(stream)
-                .and_then(|line| line.front())
-                .is_some_and(|span| span.record.event == noted.event);
-            if !holds {
-                end(lane, noted.slot);
-            }
-            holds
-        });
-        for span in lines.values().filter_map(|line| line.front()) {
-            self.by_stream.entry(span.stream_id).or_insert_with(|| Noted {
+    /// Ends the records of spans that have completed, and begins one for each span that is now the oldest.
+    pub(super) fn update(&mut self, pending: &PendingByStream) {
+        let channel = self.channel;
+        let has_completed = |stream: &u64, oldest: &mut Oldest| {
+            let first = pending.get(stream).and_then(VecDeque::front);
+            first.is_none_or(|span| span.record.event != oldest.event)
+        };
+        for (_, completed) in self.by_stream.extract_if(has_completed) {
+            end_record(channel, completed.slot);
+        }
+        let now_ns = monotonic_ns();
+        for span in pending.values().filter_map(VecDeque::front) {
+            self.by_stream.entry(span.stream_id).or_insert_with(|| Oldest {
                 event: span.record.event,
-                since_ns: now,
+                since_ns: now_ns,
                 has_started: false,
-                slot: begin(lane, span, now, false),
+                slot: begin_record(channel, span, now_ns, false),
             });
         }
     }
 
-    pub(super) fn note_starts(&mut self, lines: &Lines, has_started: impl Fn(&Submitted) -> bool) {
-        let now = monotonic_ns();
-        for span in lines.values().filter_map(|line| line.front()) {
-            if let Some(noted) = self.by_stream.get_mut(&span.stream_id)
-                && !noted.has_started
-                && now > noted.since_ns + LINGERING_NS
+    /// Notes which of the lingering spans the GPU is inside.
+    pub(super) fn update_starts(
+        &mut self,
+        pending: &PendingByStream,
+        has_started: impl Fn(&PendingSpan) -> bool,
+    ) {
+        let now_ns = monotonic_ns();
+        for span in pending.values().filter_map(VecDeque::front) {
+            if let Some(oldest) = self.by_stream.get_mut(&span.stream_id)
+                && !oldest.has_started
+                && now_ns > oldest.since_ns + LINGERING_NS
                 && has_started(span)
             {
-                noted.has_started = true;
-                end(
-                    self.lane,
-                    std::mem::replace(&mut noted.slot, begin(self.lane, span, noted.since_ns, true)),
-                );
+                // The new record comes first, so that a reader always finds one.
+                let slot = begin_record(self.channel, span, oldest.since_ns, true);
+                end_record(self.channel, oldest.slot);
+                oldest.slot = slot;
+                oldest.has_started = true;
             }
         }
     }
 }
 
-fn begin(lane: &Lane, span: &Submitted, start_ns: u64, has_started: bool) -> Option<SlotIndex> {
-    let (packed, mut layer) = (Packed(&span.body), None);
-    let mut fields = packed;
-    fields.text();
-    fields.for_each_field(|name, value| {
-        if name == "layer" {
+fn begin_record(
+    channel: &Channel,
+    span: &PendingSpan,
+    start_ns: u64,
+    has_started: bool,
+) -> Option<SlotIndex> {
+    let body = Packed(&span.body);
+    let layer = layer_in(body);
+    let kind = EntryKind::Gpu { layer: layer.as_ref(), has_started };
+    channel.ring()?.begin(Entry { start_ns, thread: 0, step: span.record.step, parent: None, body, kind })
+}
+
+fn layer_in(mut body: Packed<'_>) -> Option<Layer> {
+    let _phase = body.text();
+    let mut layer = None;
+    body.for_each_field(|name, value| {
+        if name == key::LAYER {
             layer = Layer::from_value(value);
         }
     });
-    let what = What::Gpu { layer: layer.as_ref(), has_started };
-    lane.flight.get()?.begin(Entry {
-        start_ns,
-        thread: 0,
-        step: span.record.step,
-        parent: None,
-        packed,
-        what,
-    })
+    layer
 }
 
-fn end(lane: &Lane, slot: Option<SlotIndex>) {
-    if let (Some(flight), Some(slot)) = (lane.flight.get(), slot) {
-        flight.end(slot, monotonic_ns());
+fn end_record(channel: &Channel, slot: Option<SlotIndex>) {
+    if let (Some(ring), Some(slot)) = (channel.ring(), slot) {
+        ring.end(slot, monotonic_ns());
     }
 }

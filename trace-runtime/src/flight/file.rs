@@ -11,10 +11,12 @@ use std::path::{Path, PathBuf};
 use memmap2::MmapRaw;
 
 use super::layout::{FILE_WORDS, SIGNATURE};
-use super::{AtomicU64, Flight};
-use crate::mapping::Words;
+use super::ring::FlightRing;
+use super::sections::Sections;
 use crate::settings::{Mode, Settings};
-use crate::{locks, os};
+use crate::sys::mapping::Words;
+use crate::sys::warning::warn;
+use crate::sys::{file_locks, host};
 
 /// Where a trace folder keeps rings. The dot hides it from `DIR/*`.
 pub const RING_FOLDER: &str = ".flight";
@@ -43,21 +45,25 @@ fn is_same_folder(one: &Path, other: &Path) -> bool {
 }
 
 /// `make_room` is given the folder first. `open_row` makes the `trace.open` row for the file's path.
-/// A failure is said once, and costs only the ring.
+/// A failure gives one warning, and costs only the ring.
 pub(crate) fn create(
     settings: &Settings,
     name: &str,
     make_room: impl Fn(&Path),
     open_row: impl Fn(&Path) -> Vec<u8>,
-) -> Option<Flight> {
+) -> Option<FlightRing> {
     let create_in = |folder: &Path| {
         make_room(folder);
         let path = folder.join(name);
-        create_at(&path, &open_row(&path)).inspect_err(|_| remove_ring_folder_if_empty(folder))
+        let created = create_at(&path, &open_row(&path));
+        if created.is_err() {
+            remove_ring_folder_if_empty(folder);
+        }
+        created
     };
     let [wanted, fallback] = folders(settings);
     let error = match create_in(&wanted) {
-        Ok(flight) => return Some(flight),
+        Ok(ring) => return Some(ring),
         Err(error) => error,
     };
     let second = create_in(&fallback);
@@ -66,7 +72,7 @@ pub(crate) fn create(
             Ok(_) => format!("it is in {} instead", fallback.display()),
             Err(_) => "a crash or hang will leave no record".into(),
         };
-        os::warn(format_args!(
+        warn(format_args!(
             "cannot keep the flight ring in {}: {error}; {outcome}. Set PREFILL_TRACE_FLIGHT_DIR to a local folder",
             wanted.display()
         ));
@@ -74,7 +80,7 @@ pub(crate) fn create(
     second.ok()
 }
 
-fn create_at(path: &Path, open_row: &[u8]) -> io::Result<Flight> {
+fn create_at(path: &Path, open_row: &[u8]) -> io::Result<FlightRing> {
     let file = match create_file(path) {
         // Another rank has just ended, and taken the empty folder with it.
         Err(error) if error.kind() == io::ErrorKind::NotFound => create_file(path),
@@ -84,21 +90,26 @@ fn create_at(path: &Path, open_row: &[u8]) -> io::Result<Flight> {
         // Real zeros, so that no later store needs space that is not there.
         let mut bytes = vec![0; FILE_WORDS * 8];
         bytes[..16].copy_from_slice(SIGNATURE.map(u64::to_ne_bytes).as_flattened());
-        locks::hold_for_process(&file)?;
+        file_locks::hold_for_process(&file)?;
         file.write_all_at(&bytes, 0)?;
         MmapRaw::map_raw(&file)
     };
-    let words = Words(fill().inspect_err(|_| _ = fs::remove_file(path))?);
-    let flight =
-        Flight { words, path: path.into(), file, owned: AtomicU64::new(0), shared_cursor: AtomicU64::new(0) };
-    flight.set_open_row(open_row);
-    Ok(flight)
+    let mapping = match fill() {
+        Ok(mapping) => mapping,
+        Err(error) => {
+            let _ = fs::remove_file(path);
+            return Err(error);
+        }
+    };
+    let ring = FlightRing { words: Words(mapping), path: path.into(), file, sections: Sections::default() };
+    ring.set_open_row(open_row);
+    Ok(ring)
 }
 
 fn create_file(path: &Path) -> io::Result<File> {
     let folder = path.parent().unwrap_or(path);
     fs::create_dir_all(folder)?;
-    if !SAFE_FILE_SYSTEMS.contains(&(os::file_system(folder)?.f_type as u32)) {
+    if !SAFE_FILE_SYSTEMS.contains(&(host::file_system(folder)?.f_type as u32)) {
         return Err(io::Error::other("it is not on tmpfs, ext4, XFS or overlayfs"));
     }
     File::options().read(true).write(true).create_new(true).mode(0o444).open(path)

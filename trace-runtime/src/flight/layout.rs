@@ -1,9 +1,6 @@
 //! Where things lie in a flight file, in native-endian words: a header, the `trace.open` row, and
 //! then one section of slots for each thread.
 
-use super::AtomicU64;
-use super::slot::Slot;
-
 /// `PTFLIGHT`, and then the layout's version.
 pub(super) const SIGNATURE: [u64; 2] = [u64::from_ne_bytes(*b"PTFLIGHT"), 1];
 pub(super) const OPEN_ROW: std::ops::Range<usize> = 32..1024;
@@ -63,9 +60,4 @@ pub enum Gauge {
     PulseNs,
     /// Every span that had started by this time is in the file, or counted there as lost.
     WrittenUpToNs,
-}
-
-#[inline]
-pub(super) fn slot(words: &[AtomicU64], index: usize) -> Slot<'_> {
-    Slot(&words[OPEN_ROW.end + index * SLOT_WORDS..][..SLOT_WORDS])
 }

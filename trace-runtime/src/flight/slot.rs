@@ -44,12 +44,12 @@ impl Slot<'_> {
         self.0[VERSION].store(version.wrapping_add(1), Relaxed);
         fence(Release);
         self.0[END].store(0, Relaxed);
-        for (place, word) in self.0[PAYLOAD..].iter().zip(&head) {
-            place.store(*word, Relaxed);
+        for (word, value) in self.0[PAYLOAD..].iter().zip(&head) {
+            word.store(*value, Relaxed);
         }
-        for (at, place) in self.0[PAYLOAD + N..].iter().enumerate() {
-            let Some(word) = tail.get(at) else { break };
-            place.store(*word, Relaxed);
+        for (index, word) in self.0[PAYLOAD + N..].iter().enumerate() {
+            let Some(value) = tail.get(index) else { break };
+            word.store(*value, Relaxed);
         }
         self.0[VERSION].store(version.wrapping_add(2), Release);
     }

@@ -9,9 +9,9 @@ use std::sync::atomic::{Ordering::Acquire, fence};
 
 use super::layout::*;
 use super::slot::Reading;
-use crate::locks::is_held;
-use crate::os::text_before_nul;
-use crate::packing::unpack_option;
+use crate::format::packing::unpack_option;
+use crate::sys::file_locks::is_held;
+use crate::sys::host::text_before_nul;
 
 const SECTION_WORDS: usize = SLOTS_PER_SECTION * SLOT_WORDS;
 const ATTEMPTS_PER_SECTION: usize = 32;
@@ -91,9 +91,8 @@ impl FlightSnapshot {
         let mut snapshot =
             Self { is_alive, open_row: text_before_nul(&row), records: Vec::new(), unreadable: 0, header };
         for section in 0..SECTIONS {
-            for (reading, index) in
-                read_section(&file, section)?.into_iter().zip(section * SLOTS_PER_SECTION..)
-            {
+            let readings = read_section(&file, section)?;
+            for (index, reading) in (section * SLOTS_PER_SECTION..).zip(readings) {
                 match reading {
                     Reading::Unused => {}
                     Reading::Torn | Reading::Overwritten => snapshot.unreadable += 1,
@@ -140,20 +139,18 @@ fn read_section(file: &File, section: usize) -> io::Result<Vec<Reading<PAYLOAD_W
 
 fn decode(slot: usize, end: u64, payload: [u64; PAYLOAD_WORDS]) -> FlightRecord {
     let [start_ns, step, flags, first, second, label @ ..] = payload;
-    let (length, bytes) = ((flags >> LENGTH_SHIFT) as usize, label.map(u64::to_ne_bytes));
-    let bytes = bytes.as_flattened();
-    let label = String::from_utf8_lossy(&bytes[..length.min(bytes.len())])
-        + if length > bytes.len() { "..." } else { "" };
-    let (phase, layer_name) =
-        label.split_once('\0').map_or((&*label, None), |(phase, name)| (phase, Some(name)));
+    let label = decode_label(label, (flags >> LENGTH_SHIFT) as usize);
+    let (phase, layer) = match label.split_once('\0') {
+        Some((phase, layer_name)) => (phase, Some(layer_name.into())),
+        None if flags & HAS_LAYER_NUMBER != 0 => (&*label, Some((first as i64).to_string())),
+        None => (&*label, None),
+    };
     FlightRecord {
         slot,
         section: slot / SLOTS_PER_SECTION,
         parent_slot: (flags as u32 as usize).checked_sub(1),
         phase: phase.into(),
-        layer: (flags & HAS_LAYER_NUMBER != 0)
-            .then(|| (first as i64).to_string())
-            .or(layer_name.map(String::from)),
+        layer,
         thread: Some((step >> THREAD_SHIFT) as u32).filter(|&thread| thread != 0),
         step: unpack_option(step & ((1 << THREAD_SHIFT) - 1)),
         start_ns,
@@ -166,5 +163,14 @@ fn decode(slot: usize, end: u64, payload: [u64; PAYLOAD_WORDS]) -> FlightRecord 
             _ if flags & IS_UNRECORDED != 0 => Place::Unrecorded { is_startup: flags & IS_STARTUP != 0 },
             _ => Place::Span,
         },
+    }
+}
+
+fn decode_label(words: [u64; LABEL_WORDS], length: usize) -> String {
+    let bytes = words.map(u64::to_ne_bytes);
+    let bytes = bytes.as_flattened();
+    match bytes.get(..length) {
+        Some(whole) => String::from_utf8_lossy(whole).into_owned(),
+        None => format!("{}...", String::from_utf8_lossy(bytes)),
     }
 }

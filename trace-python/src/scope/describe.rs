@@ -1,0 +1,255 @@
+//! Evaluates what the caller said about a span, a chunk or a note, and starts it.
+//!
+//! The public API passes values, and a mistake in them raises in strict mode. Overlays pass lambdas (`is_lazy`),
+//! and whatever goes wrong in one costs only that field or chunk.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyString};
+use trace_runtime::__private::schema::phase::CHUNK_SKIPPED;
+use trace_runtime::__private::schema::{RowKind, is_reserved_field, is_reserved_phase};
+use trace_runtime::__private::{
+    ChunkBuilder, OpenSpan, SpanBuilder, Value, declare_group_rank, is_active, watch, watch_collective,
+};
+use trace_runtime::{Member, Stream};
+
+use super::innermost::{self, Innermost};
+use crate::errors::{contained, contained_when_serving, evaluate, or_else};
+use crate::{hooks, values};
+
+const CHUNK: &str = "a chunk";
+
+pub(crate) struct Details {
+    pub(crate) fields: Option<Py<PyDict>>,
+    pub(crate) stream: Option<Py<PyAny>>,
+    pub(crate) is_lazy: bool,
+}
+
+pub(crate) struct Batch {
+    pub(crate) members: Py<PyAny>,
+    pub(crate) when: Option<Py<PyAny>>,
+    pub(crate) groups: Option<Py<PyDict>>,
+}
+
+pub(crate) struct Watched {
+    pub(crate) phase: Py<PyString>,
+    pub(crate) is_startup: bool,
+    pub(crate) groups: Option<Py<PyDict>>,
+}
+
+impl Details {
+    /// `None` if a lambda failed.
+    fn evaluate<'py, T>(
+        &self,
+        what: &str,
+        phase: &str,
+        object: &Bound<'py, PyAny>,
+        convert: impl FnOnce(&Bound<'py, PyAny>) -> PyResult<T>,
+    ) -> PyResult<Option<T>> {
+        if !self.is_lazy {
+            return convert(object).map(Some);
+        }
+        contained(object.py(), what, phase, evaluate(object).and_then(|value| convert(&value)))
+    }
+
+    /// Refuses a reserved name, and gives the fields to `add`, if there is one.
+    fn visit_fields(
+        &self,
+        py: Python<'_>,
+        phase: &str,
+        kind: RowKind,
+        mut add: Option<impl FnMut(&str, Value<'_>)>,
+    ) -> PyResult<()> {
+        // An overlay's names were checked when it was built.
+        let Some(fields) = self.fields.as_ref().filter(|_| add.is_some() || !self.is_lazy) else {
+            return Ok(());
+        };
+        for (name, object) in fields.bind(py) {
+            let name = name.cast::<PyString>()?.to_str()?;
+            if !self.is_lazy && is_reserved_field(name, kind) {
+                return Err(PyValueError::new_err(format!(
+                    "`{name}` is reserved for the row's own keys; rename the field"
+                )));
+            }
+            let Some(add) = &mut add else { continue };
+            let object = if self.is_lazy { evaluate(&object) } else { Ok(object) };
+            // A value's type can change from call to call, so a wrong one never raises.
+            let added = object.and_then(|object| values::with_field(&object, &mut |value| add(name, value)));
+            if added.is_err() {
+                contained(py, name, phase, added)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn stream(&self, py: Python<'_>, phase: &str) -> PyResult<Option<Stream>> {
+        if let Some(given) = &self.stream
+            && let Some(stream) = self.evaluate("stream", phase, given.bind(py), values::stream)?.flatten()
+        {
+            return Ok(Some(stream));
+        }
+        hooks::current_stream(py)
+    }
+
+    fn builder(
+        &self,
+        py: Python<'_>,
+        innermost: &Innermost<'_>,
+        phase: &str,
+    ) -> PyResult<Option<SpanBuilder>> {
+        if is_reserved_phase(phase) {
+            return Err(PyValueError::new_err(
+                "a phase cannot be empty, or start with `trace.` or `chunk.`; choose another",
+            ));
+        }
+        let in_scope =
+            innermost.with_context(|outer| outer.map(|outer| SpanBuilder::new(Some(outer), phase)));
+        let mut builder = match in_scope {
+            Some(builder) => builder,
+            None => {
+                // A span outside any scope may be the first to open this process's file.
+                hooks::prepare_process(py)?;
+                SpanBuilder::new(None, phase)
+            }
+        };
+        let add = builder.as_mut().map(|builder| |name: &str, value: Value<'_>| builder.field(name, &value));
+        self.visit_fields(py, phase, RowKind::Span, add)?;
+        Ok(builder)
+    }
+
+    pub(crate) fn start_span(
+        &self,
+        py: Python<'_>,
+        innermost: &Innermost<'_>,
+        phase: &str,
+    ) -> PyResult<Option<OpenSpan>> {
+        let Some(mut builder) = self.builder(py, innermost, phase)? else {
+            return Ok(innermost.with_context(|outer| watch_collective(outer, phase)));
+        };
+        if builder.wants_stream() {
+            builder.stream(&self.stream(py, phase)?);
+        }
+        builder.start().map(Some).map_err(|refusal| PyRuntimeError::new_err(refusal.to_string()))
+    }
+
+    pub(crate) fn start_chunk(
+        &self,
+        py: Python<'_>,
+        innermost: &Innermost<'_>,
+        batch: &Batch,
+    ) -> PyResult<Option<OpenSpan>> {
+        self.visit_fields(py, CHUNK, RowKind::ChunkBegin, None::<fn(&str, Value<'_>)>)?;
+        let Some(mut builder) = ChunkBuilder::new(None) else { return Ok(None) };
+        let members = self.members(py, batch)?;
+        let is_skipped = members.is_none();
+        builder.members(members.unwrap_or_default());
+        let is_timed = !is_skipped && builder.is_timed();
+        hooks::prepare_process(py)?;
+        if let Some(groups) = &batch.groups
+            && is_time_for_groups(is_timed)
+        {
+            declare_groups(groups.bind(py), is_timed)?;
+        }
+        if is_skipped {
+            return Ok(innermost.with_context(|outer| watch(outer, CHUNK_SKIPPED, false)));
+        }
+        if is_timed {
+            let add = |name: &str, value: Value<'_>| builder.field(name, &value);
+            self.visit_fields(py, CHUNK, RowKind::ChunkBegin, Some(add))?;
+            builder.stream(&self.stream(py, CHUNK)?);
+        }
+        Ok(Some(builder.start()))
+    }
+
+    /// `None` if `when` leaves the step out, or if a lambda failed.
+    fn members(&self, py: Python<'_>, batch: &Batch) -> PyResult<Option<Vec<Member>>> {
+        if let Some(when) = &batch.when {
+            let holds =
+                self.evaluate("when", CHUNK, when.bind(py), |flag| values::on_host(flag)?.is_truthy())?;
+            if holds != Some(true) {
+                return Ok(None);
+            }
+        }
+        self.evaluate("members", CHUNK, batch.members.bind(py), values::members)
+    }
+}
+
+/// True at a process's first step. A dummy step may come before the engine's groups exist, so it is
+/// true again at the first timed one.
+fn is_time_for_groups(is_timed: bool) -> bool {
+    // Each holds a process id, since a forked child has its own first steps.
+    static HAS_STEPPED: AtomicU32 = AtomicU32::new(0);
+    static HAS_TIMED: AtomicU32 = AtomicU32::new(0);
+    let pid = std::process::id();
+    let is_first_step = HAS_STEPPED.swap(pid, Relaxed) != pid;
+    let is_first_timed = is_timed && HAS_TIMED.swap(pid, Relaxed) != pid;
+    is_first_step || is_first_timed
+}
+
+/// Evaluates a recipe's `groups`. A failure gives a warning only if there will be no later try.
+fn declare_groups(groups: &Bound<'_, PyDict>, is_last_try: bool) -> PyResult<()> {
+    let py = groups.py();
+    for (group, position) in groups {
+        let group = group.cast::<PyString>()?.to_str()?;
+        let declared = evaluate(&position).and_then(|position| position.extract());
+        let declared = declared.map(|position| declare_group_rank(group, position));
+        if is_last_try {
+            contained(py, group, CHUNK, declared)?;
+        } else {
+            or_else(py, declared, || Ok(()))?;
+        }
+    }
+    Ok(())
+}
+
+/// Marks a recipe's `[[watch]]` in the flight ring.
+pub(crate) fn start_watch(
+    py: Python<'_>,
+    innermost: &Innermost<'_>,
+    watched: &Watched,
+) -> PyResult<Option<OpenSpan>> {
+    hooks::prepare_process(py)?;
+    if let Some(groups) = &watched.groups {
+        declare_groups(groups.bind(py), false)?;
+    }
+    let phase = watched.phase.bind(py).to_str()?;
+    Ok(innermost.with_context(|outer| watch(outer, phase, watched.is_startup)))
+}
+
+fn write_note(py: Python<'_>, phase: &str, fields: Option<Py<PyDict>>, is_lazy: bool) -> PyResult<()> {
+    let innermost = innermost::find(py)?;
+    let builder = Details { fields, stream: None, is_lazy }.builder(py, &innermost, phase)?;
+    if let Some(builder) = builder {
+        builder.note();
+    }
+    Ok(())
+}
+
+#[pyfunction]
+pub(crate) fn note(py: Python<'_>, phase: &str, fields: Option<Py<PyDict>>) -> PyResult<()> {
+    if !is_active() {
+        return Ok(());
+    }
+    contained_when_serving(py, "a note", write_note(py, phase, fields, false)).map(drop)
+}
+
+/// Writes a note for each table of lambdas that `tables(result)` yields.
+#[pyfunction]
+pub(crate) fn notes(result: &Bound<'_, PyAny>, phase: &str, tables: &Bound<'_, PyAny>) -> PyResult<()> {
+    let py = result.py();
+    let nothing_more = Details { fields: None, stream: None, is_lazy: true };
+    let write_all = || {
+        if !is_active() || nothing_more.builder(py, &innermost::find(py)?, phase)?.is_none() {
+            return Ok(());
+        }
+        // Reading an iterator would leave it empty for the engine.
+        if result.hasattr(pyo3::intern!(py, "__next__"))? {
+            return Err(PyValueError::new_err("the result is an iterator, which a note must not consume"));
+        }
+        let mut tables = tables.call1((result,))?.try_iter()?;
+        tables.try_for_each(|table| write_note(py, phase, Some(table?.cast_into()?.unbind()), true))
+    };
+    contained(py, "each", phase, write_all()).map(drop)
+}

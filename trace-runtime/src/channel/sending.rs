@@ -1,0 +1,102 @@
+//! The end of the channel that the engine's threads and the pollers have.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use super::Channel;
+use crate::flight::Gauge;
+use crate::format::loss::Loss;
+use crate::format::message::{ChunkEnd, SpanRecord, Timing};
+use crate::settings::Mode;
+use crate::sys::queue::{MAX_RECORD_WORDS, Priority};
+use crate::sys::wait::Deadline;
+
+/// A writer that makes no progress for this long is taken to be blocked.
+const WRITER_TIMEOUT: Duration = Duration::from_secs(2);
+
+impl Channel {
+    /// Sends a span that has a permit.
+    #[inline(always)]
+    pub(crate) fn send_span(&self, message: &[u64], is_chunk_total: bool) {
+        let priority = if is_chunk_total { Priority::High } else { Priority::Normal };
+        if let Err(loss) = self.send(message, priority) {
+            self.lose_admitted_span(is_chunk_total, loss);
+        }
+    }
+
+    /// The same for a span whose message is yet to be put together. `body` is its phase and fields.
+    pub(crate) fn send_timed_span(&self, record: &SpanRecord, timing: &Timing<'_>, body: &[u64]) {
+        self.send_span(&record.message(timing, body), record.is_chunk_total);
+    }
+
+    pub(crate) fn send_note(&self, message: &[u64]) {
+        if let Err(loss) = self.send(message, Priority::Normal) {
+            self.count_lost_note(loss);
+        }
+    }
+
+    /// The chunk must have a permit, and loses it if this fails.
+    pub(crate) fn send_chunk_begin(&self, message: &[u64]) -> Result<(), Loss> {
+        let sent = self.send(message, Priority::Normal);
+        if sent.is_err() {
+            self.chunk_permits.release(1);
+        }
+        sent
+    }
+
+    pub(crate) fn send_chunk_end(&self, end: &ChunkEnd) {
+        match self.send(&end.pack(), Priority::High) {
+            Ok(()) if self.queue.is_half_full() => self.writer.wake(),
+            Ok(()) => {}
+            Err(loss) => self.count_lost_spans(loss, end.dropped),
+        }
+    }
+
+    /// Whether everything that has been sent was written in time.
+    pub(crate) fn flush(&self, deadline: Deadline) -> bool {
+        self.is_flush_requested.store(true, SeqCst);
+        let is_written = self.writer.request_pass();
+        // A measurement would rather hear of a write error than wait for it to pass.
+        let gives_up = || self.settings.mode == Mode::Strict && self.is_write_blocked();
+        deadline.wait_for(|| is_written() || gives_up());
+        is_written() && !self.has_given_up_writing()
+    }
+
+    #[inline(always)]
+    fn send(&self, message: &[u64], priority: Priority) -> Result<(), Loss> {
+        if self.queue.push(message, priority) { Ok(()) } else { self.send_when_full(message, priority) }
+    }
+
+    #[cold]
+    fn send_when_full(&self, message: &[u64], priority: Priority) -> Result<(), Loss> {
+        if message.len() >= MAX_RECORD_WORDS {
+            return Err(Loss::TooLarge);
+        }
+        self.writer.wake();
+        while self.may_wait() {
+            self.await_writer(|| self.queue.is_empty());
+            if self.queue.push(message, priority) {
+                return Ok(());
+            }
+        }
+        Err(self.cause_of_drops())
+    }
+
+    /// Waits for one pass of the writer, or until `is_enough`.
+    pub(super) fn await_writer(&self, is_enough: impl Fn() -> bool) {
+        if !self.writer.await_pass(WRITER_TIMEOUT, || is_enough() || self.is_write_blocked()) {
+            self.set_write_blocked(format_args!(
+                "writing to {} has been stuck for two seconds; set PREFILL_TRACE_DIR to a local disk",
+                self.settings.dir.display()
+            ));
+        }
+    }
+
+    #[cold]
+    fn lose_admitted_span(&self, is_chunk_total: bool, loss: Loss) {
+        self.count_lost_spans(loss, 1);
+        self.add_to_gauge(Gauge::Lost, 1);
+        let permits = if is_chunk_total { &self.chunk_permits } else { &self.span_permits };
+        permits.release(1);
+    }
+}

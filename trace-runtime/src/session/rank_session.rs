@@ -1,0 +1,60 @@
+//! One rank's recording: it owns the channel, the writer's thread and the CUDA pollers.
+
+use std::io;
+use std::sync::{Arc, Mutex};
+
+use super::recorder::RecorderState;
+use super::request_ids::RequestIds;
+use super::{sampler, shutdown};
+use crate::channel::Channel;
+use crate::cuda::Timers;
+use crate::format::member::Member;
+use crate::format::placement::Placement;
+use crate::sys::clock::monotonic_ns;
+use crate::sys::thread::lock;
+use crate::sys::wait::Deadline;
+use crate::writer::{self, START_TIMEOUT};
+
+pub(crate) struct RankSession {
+    pub(crate) recorder: Arc<RecorderState>,
+    pub(crate) channel: Arc<Channel>,
+    pub(crate) timers: Timers,
+    request_ids: Mutex<RequestIds>,
+}
+
+impl RankSession {
+    /// Starts the writer, and gives it a moment to make its files.
+    pub(super) fn open(recorder: Arc<RecorderState>, placement: Placement) -> io::Result<Arc<Self>> {
+        let channel = Arc::new(Channel::new(recorder.settings.clone(), placement)?);
+        let has_first_pass_ended = channel.writer().request_pass();
+        let write = {
+            let channel = channel.clone();
+            let opened_ns = monotonic_ns();
+            move || writer::run(&channel, opened_ns)
+        };
+        channel.writer().start("prefill-write", write)?;
+        Deadline::after(START_TIMEOUT).wait_for(has_first_pass_ended);
+        // Exit handlers run last first, so one that is added once CUDA is up runs before the driver's own.
+        let timers = Timers::new(channel.clone(), shutdown::close_at_exit);
+        Ok(Arc::new(Self { recorder, channel: channel.clone(), timers, request_ids: Mutex::default() }))
+    }
+
+    /// Completes a chunk's members, and returns whether it is in a sample of this fraction.
+    pub(crate) fn identify_and_sample(&self, members: &mut [Member], step: u64, fraction: f64) -> bool {
+        lock(&self.request_ids).complete(members);
+        sampler::is_sampled(members, step, fraction)
+    }
+
+    /// Whether every span that had ended by `ended_ns` was written in time.
+    pub(super) fn flush(&self, ended_ns: u64, deadline: Deadline) -> bool {
+        let is_sent = self.timers.await_spans_ended_by(ended_ns, deadline);
+        let is_written = self.channel.flush(deadline);
+        is_sent && is_written
+    }
+
+    /// Ends a session that turned out to be for the wrong rank or settings, and deletes its empty trace.
+    pub(super) fn discard(&self) {
+        self.channel.discard();
+        Deadline::after(START_TIMEOUT).wait_for(|| self.channel.writer().is_finished());
+    }
+}

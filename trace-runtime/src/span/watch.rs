@@ -1,0 +1,80 @@
+//! Work that gets no rows, but is marked in the flight ring so that a hang in it is seen: decode
+//! steps, dummy runs, and the collectives inside them. No field is evaluated and no driver is called.
+
+use std::sync::Arc;
+
+use super::buffer::SpanBuffer;
+use super::context::SpanContext;
+use super::open_span::OpenSpan;
+use crate::channel::Channel;
+use crate::flight::{Entry, EntryKind, SlotIndex};
+use crate::format::packing::Packed;
+use crate::format::schema::phase::is_collective;
+use crate::session::rank_session::RankSession;
+use crate::session::registry;
+use crate::sys::cycle_clock;
+use crate::sys::thread::thread_number;
+
+/// An open mark. Dropping it ends it.
+pub(super) struct Mark {
+    channel: Arc<Channel>,
+    slot: Option<SlotIndex>,
+}
+
+impl Drop for Mark {
+    fn drop(&mut self) {
+        // In a forked child the ring is the parent's.
+        if self.channel.is_inherited() {
+            return;
+        }
+        if let (Some(slot), Some(ring)) = (self.slot, self.channel.ring()) {
+            ring.end(slot, cycle_clock::now_ns());
+        }
+        self.channel.leave_step();
+    }
+}
+
+pub(super) fn mark(
+    session: Arc<RankSession>,
+    phase: &str,
+    parent: Option<SlotIndex>,
+    is_startup: bool,
+) -> OpenSpan {
+    let channel = session.channel.clone();
+    let mut buffer = SpanBuffer::take();
+    buffer.message.push_phase(phase);
+    channel.enter_step();
+    let slot = channel.ring().and_then(|ring| {
+        ring.begin(Entry {
+            start_ns: cycle_clock::now_ns(),
+            thread: thread_number(),
+            step: None,
+            parent,
+            body: Packed(buffer.message.body()),
+            kind: EntryKind::Unrecorded { is_startup },
+        })
+    });
+    buffer.context = SpanContext::in_watched_work(session, slot.or(parent));
+    buffer.mark = Some(Mark { channel, slot });
+    OpenSpan::new(buffer)
+}
+
+/// Marks work that may be outside any chunk. `None` inside a chunk, which is in the ring already.
+/// Start-up work may take any time, so it is never taken for a hang.
+pub fn watch(outer: Option<&SpanContext>, phase: &str, is_startup: bool) -> Option<OpenSpan> {
+    if outer.is_some_and(SpanContext::is_in_chunk) {
+        return None;
+    }
+    let session = registry::session(SpanContext::recorder_of(outer)?)?;
+    Some(mark(session, phase, outer.and_then(|outer| outer.inherited.parent_slot), is_startup))
+}
+
+/// Marks a collective inside watched work. It tells a rank that waits from the one that hangs.
+#[inline]
+pub fn watch_collective(outer: Option<&SpanContext>, phase: &str) -> Option<OpenSpan> {
+    if !is_collective(phase) {
+        return None;
+    }
+    let outer = outer?;
+    Some(mark(outer.watching_session()?.clone(), phase, outer.inherited.parent_slot, false))
+}
