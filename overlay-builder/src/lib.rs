@@ -20,7 +20,6 @@
 
 #![warn(missing_docs)]
 
-mod command;
 mod depth;
 mod edit;
 mod language;
@@ -36,7 +35,6 @@ mod rust;
 mod scan;
 mod sites;
 mod sources;
-mod text;
 mod tree;
 mod verify;
 
@@ -48,10 +46,3 @@ pub use scan::{Listed, Scan, scan};
 pub use sources::Sources;
 pub use tree::Tree;
 pub use verify::{Verdict, verify};
-
-/// What this project's two commands share. It may change in any release.
-#[doc(hidden)]
-pub mod __private {
-    pub use crate::command::{Answer, completions, finish, plain, say};
-    pub use crate::text::read_text;
-}

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, CommandFactory, Parser};
-use overlay_builder::__private::{Answer, completions, finish, say};
+use cli_support::{Answer, completions, finish, say};
 use overlay_builder::{Recipe, Sources, Tree, Written};
 
 /// Adds trace probes to a copy of a Rust or Python engine's source, and proves what it changed.

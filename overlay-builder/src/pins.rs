@@ -32,7 +32,7 @@ impl Tree {
 }
 
 fn read(pins: &Path) -> Result<BTreeMap<String, String>> {
-    let text = crate::text::read_text(pins)?;
+    let text = cli_support::read_text(pins)?;
     let text = text.trim_start();
     if !text.starts_with('{') {
         return parse_sums(text);

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
-use overlay_builder::__private::say;
+use cli_support::say;
 use trace_report::{Filter, Trace};
 
 use crate::{launch, present};

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use overlay_builder::__private::say;
+use cli_support::say;
 use trace_report::{Format, Trace};
 
 use crate::input::{Filters, Input};

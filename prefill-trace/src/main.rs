@@ -19,7 +19,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
-use overlay_builder::__private::{Answer, completions, finish};
+use cli_support::{Answer, completions, finish};
 
 /// Says which phase, layer and rank makes an LLM prefill slow.
 #[derive(Parser)]

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
-use overlay_builder::__private::{Answer, plain, say};
+use cli_support::{Answer, plain, say};
 use serde::Serialize;
 use trace_report::{Diff, ReadError, Report, Trace, Verdict};
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, anyhow};
-use overlay_builder::__private::say;
+use cli_support::say;
 use trace_report::__private::written_by_descendants;
 
 use crate::launch::{self, Finished, Launch};

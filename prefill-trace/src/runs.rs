@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use anyhow::Result;
-use overlay_builder::__private::{Answer, say};
+use cli_support::{Answer, say};
 use serde_json::json;
 use trace_report::{Leftovers, Run};
 

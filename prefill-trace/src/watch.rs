@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use overlay_builder::__private::say;
+use cli_support::say;
 use trace_report::{ReadError, Status};
 use trace_runtime::__private::PAUSE_FILE;
 

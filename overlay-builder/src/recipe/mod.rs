@@ -13,8 +13,8 @@ use toml::Spanned;
 use crate::language::Language;
 use crate::manifest::sha256;
 use crate::outline::LineNumbers;
-use crate::text::read_text;
 pub(crate) use cache::Cache;
+use cli_support::read_text;
 pub(crate) use entry::{Anchor, Entry, Kind};
 use entry::{OneOrMany, Table};
 

@@ -9,7 +9,7 @@ use std::process::Stdio;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use overlay_builder::__private::say;
+use cli_support::say;
 use regex_lite::Regex;
 use serde::Serialize;
 use sha2::{Digest, Sha256};

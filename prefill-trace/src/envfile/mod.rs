@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use overlay_builder::__private::say;
+use cli_support::say;
 use overlay_builder::{Language, Overlay};
 use trace_runtime::__private::parse_switch;
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use overlay_builder::__private::read_text;
+use cli_support::read_text;
 
 use super::KEY;
 

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use overlay_builder::__private::say;
+use cli_support::say;
 use trace_runtime::__private::{VARIABLES, settings_from};
 use trace_runtime::Mode;
 

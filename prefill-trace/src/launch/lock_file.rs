@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::{ChildStdin, Command, Stdio};
 
 use anyhow::{Context, Result};
-use overlay_builder::__private::say;
+use cli_support::say;
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]

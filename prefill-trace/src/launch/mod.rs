@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use overlay_builder::__private::say;
+use cli_support::say;
 use overlay_builder::{Language, Overlay, Recipe, Sources, Tree};
 use trace_report::Trace;
 

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use cli_support::plain;
 use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, presets};
-use overlay_builder::__private::plain;
 
 const WIDTH: u16 = 100;
 

@@ -1,8 +1,8 @@
 //! A report or a comparison as one web page, which has no script and loads nothing.
 
 use anyhow::Result;
+use cli_support::plain;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use overlay_builder::__private::plain;
 use plotters::style::RGBColor;
 use trace_report::{Clock, Diff, PrefixRange, Report, Trace, Verdict};
 

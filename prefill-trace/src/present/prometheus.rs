@@ -3,7 +3,7 @@
 
 use std::time::UNIX_EPOCH;
 
-use overlay_builder::__private::plain;
+use cli_support::plain;
 use trace_report::{Clock, RankStatus, Status};
 
 use super::status::STATES;
