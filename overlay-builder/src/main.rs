@@ -1,7 +1,7 @@
 //! The `overlay-builder` command.
 
 use std::fmt::Write as _;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -69,12 +69,19 @@ struct Build {
 }
 
 fn build(arguments: &Build) -> Result<String> {
-    let (recipe, sources) = (Recipe::load(&arguments.recipe)?, Sources::new(&arguments.source)?);
-    let out = arguments.out.as_ref().filter(|_| !arguments.diff);
-    out.map(|out| sources.refuse_output_inside(out)).transpose()?;
+    let recipe = Recipe::load(&arguments.recipe)?;
+    let sources = Sources::new(&arguments.source)?;
+    let out = if arguments.diff { None } else { arguments.out.as_ref() };
+    if let Some(out) = out {
+        sources.refuse_output_inside(out)?;
+    }
     let mut tree = Tree::plan(&recipe, &sources, arguments.on || arguments.diff)?;
-    arguments.pins.as_ref().map(|pins| tree.check_pins(pins)).transpose()?;
-    tree.remarks().iter().for_each(|remark| say(format_args!("note: {remark}")));
+    if let Some(pins) = &arguments.pins {
+        tree.check_pins(pins)?;
+    }
+    for remark in tree.remarks() {
+        say(format_args!("note: {remark}"));
+    }
     let Some(out) = out else { return Ok(tree.diff()) };
     tree.add_runtime(arguments.runtime.as_deref())?;
     let done = match tree.write(out)? {
@@ -84,32 +91,40 @@ fn build(arguments: &Build) -> Result<String> {
     Ok(format!("{done} {}\n\n{}", tree.summary(), tree.usage(&out.canonicalize()?)))
 }
 
-fn answer(command: Command) -> Result<Answer> {
-    let mut text = String::new();
-    match command {
-        Command::Build(arguments) => text = build(&arguments)?,
-        Command::Verify { out, source } => {
-            let sources = (!source.is_empty()).then(|| Sources::new(&source)).transpose()?;
-            let verdict = overlay_builder::verify(&out, sources.as_ref())?;
-            return Ok(Answer::text(verdict.to_string()).failing_if(!verdict.problems.is_empty()));
-        }
-        Command::Scan { source, pattern } => {
-            let scan = overlay_builder::scan(&Sources::new(&source)?, pattern.as_deref())?;
-            scan.skipped.iter().for_each(|reason| say(format_args!("skipped: {reason}")));
-            if scan.functions.is_empty() {
-                say("no function or call matches");
-            }
-            scan.functions.iter().try_for_each(|function| write!(text, "{function}"))?;
-        }
-        Command::Recipes { name: Some(name) } => text = Recipe::built_in_text(&name)?.into(),
-        Command::Recipes { name: None } => {
-            for recipe in Recipe::built_in()? {
-                writeln!(text, "{:14}{}", recipe.name, recipe.description)?;
-            }
-        }
-        Command::Completions { shell } => return completions(shell, Command::command()),
+fn verify(out: &Path, source: &[PathBuf]) -> Result<Answer> {
+    let sources = if source.is_empty() { None } else { Some(Sources::new(source)?) };
+    let verdict = overlay_builder::verify(out, sources.as_ref())?;
+    Ok(Answer::text(verdict.to_string()).failing_if(!verdict.problems.is_empty()))
+}
+
+fn scan(source: &[PathBuf], pattern: Option<&str>) -> Result<String> {
+    let scan = overlay_builder::scan(&Sources::new(source)?, pattern)?;
+    for reason in &scan.skipped {
+        say(format_args!("skipped: {reason}"));
     }
-    Ok(Answer::text(text))
+    if scan.functions.is_empty() {
+        say("no function or call matches");
+    }
+    Ok(scan.functions.iter().map(ToString::to_string).collect())
+}
+
+fn list_recipes() -> Result<String> {
+    let mut text = String::new();
+    for recipe in Recipe::built_in()? {
+        writeln!(text, "{:14}{}", recipe.name, recipe.description)?;
+    }
+    Ok(text)
+}
+
+fn answer(command: Command) -> Result<Answer> {
+    match command {
+        Command::Build(arguments) => build(&arguments).map(Answer::text),
+        Command::Verify { out, source } => verify(&out, &source),
+        Command::Scan { source, pattern } => scan(&source, pattern.as_deref()).map(Answer::text),
+        Command::Recipes { name: Some(name) } => Ok(Answer::text(Recipe::built_in_text(&name)?.into())),
+        Command::Recipes { name: None } => list_recipes().map(Answer::text),
+        Command::Completions { shell } => completions(shell, Command::command()),
+    }
 }
 
 fn main() -> ExitCode {

@@ -2,19 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
-use crate::edit::Inserted;
-use crate::language::Language;
-use crate::recipe::Kind;
+use crate::files::MANIFEST;
+use crate::files::content::sha256;
+use crate::insert::edit::Inserted;
+use crate::recipe::kind::Kind;
+use crate::syntax::language::Language;
 
-pub(crate) const MANIFEST: &str = "overlay.json";
-pub(crate) const SUMS: &str = "OVERLAY.sha256";
 pub(crate) const FORMAT: u32 = 1;
-/// Stands for the overlay hash in edits that hold it, while it is being computed.
-pub(crate) const PENDING_HASH: &str = "prefill-trace-overlay-hash-goes-here-prefill-trace-overlay-hash-";
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Manifest {
@@ -52,18 +49,6 @@ pub(crate) struct FileRecord {
     pub(crate) inserted: Option<Inserted>,
 }
 
-pub(crate) fn sha256(bytes: &[u8]) -> String {
-    trace_runtime::__private::hex(&Sha256::digest(bytes))
-}
-
-/// Replaces one spelling of the overlay hash by another of the same length. A file holds it once.
-pub(crate) fn swap_hash(bytes: &mut [u8], old: &str, new: &str) {
-    let found = bytes.windows(new.len()).position(|window| window == old.as_bytes());
-    if let Some(at) = found {
-        bytes[at..at + new.len()].copy_from_slice(new.as_bytes());
-    }
-}
-
 impl Manifest {
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self> {
         #[derive(Deserialize)]
@@ -98,32 +83,20 @@ impl Manifest {
 
     /// The text of `OVERLAY.sha256`, given that of `overlay.json`.
     pub(crate) fn sums(&self, json: &[u8]) -> String {
-        let files = self.files.iter().map(|file| format!("{}  {}\n", file.output_sha256, file.path));
-        files.chain([format!("{}  {MANIFEST}\n", sha256(json))]).collect()
+        let mut text = String::new();
+        for file in &self.files {
+            text += &format!("{}  {}\n", file.output_sha256, file.path);
+        }
+        text + &format!("{}  {MANIFEST}\n", sha256(json))
     }
-}
 
-/// Reads the output of `sha256sum`, as hashes by path.
-pub(crate) fn parse_sums(text: &str) -> Result<BTreeMap<String, String>> {
-    let parse = |(number, line): (usize, &str)| {
-        let parts = line.split_once(' ').filter(|(hash, _)| hash.len() == 64);
-        let (hash, path) = parts.with_context(|| format!("line {} is not `<sha256>  <path>`", number + 1))?;
-        Ok((path.trim_start_matches([' ', '*']).trim_start_matches("./").into(), hash.to_lowercase()))
-    };
-    text.lines()
-        .enumerate()
-        .filter(|(_, line)| !line.trim().is_empty() && !line.starts_with('#'))
-        .map(parse)
-        .collect()
-}
-
-impl Manifest {
     pub(crate) fn summary(&self) -> String {
         let Self { recipe, overlay, package, .. } = self;
         let edited = self.files.iter().filter(|file| file.inserted.is_some()).count();
-        let tree = match self.on {
-            true => format!("on tree of {package}, with {} probe(s) in {edited} file(s)", self.probes.len()),
-            false => format!("off tree of {package}, with {} file(s)", self.files.len()),
+        let tree = if self.on {
+            format!("on tree of {package}, with {} probe(s) in {edited} file(s)", self.probes.len())
+        } else {
+            format!("off tree of {package}, with {} file(s)", self.files.len())
         };
         format!("the {tree}, from the recipe {recipe}.\nOverlay {overlay}")
     }

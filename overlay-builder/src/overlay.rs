@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::language::Language;
-use crate::manifest::{Manifest, sha256};
-use crate::recipe::Kind;
-use crate::{python, rust};
+use crate::files::content::sha256;
+use crate::manifest::Manifest;
+use crate::recipe::kind::Kind;
+use crate::runtime;
+use crate::syntax::language::Language;
+use crate::verify::verify;
 
-/// An on tree that has passed [`verify`](crate::verify).
+/// An on tree that has passed [`verify`].
 pub struct Overlay {
     folder: PathBuf,
     manifest: Manifest,
@@ -19,7 +21,7 @@ pub struct Overlay {
 impl Overlay {
     /// Verifies the tree, and refuses one that fails or is an off tree.
     pub fn open(folder: &Path) -> Result<Self> {
-        let verdict = crate::verify(folder, None)?;
+        let verdict = verify(folder, None)?;
         ensure!(verdict.problems.is_empty(), "{}: {}", folder.display(), verdict.to_string().trim_end());
         let manifest = verdict.manifest.context("it has no manifest")?;
         ensure!(manifest.on, "{} is an off tree, with no probes; build one with --on", folder.display());
@@ -59,7 +61,8 @@ impl Overlay {
 
     /// One hash over all of [`bases`](Self::bases).
     pub fn source_hash(&self) -> String {
-        sha256(self.bases().map(|(path, hash)| format!("{hash}  {path}\n")).collect::<String>().as_bytes())
+        let sums: String = self.bases().map(|(path, hash)| format!("{hash}  {path}\n")).collect();
+        sha256(sums.as_bytes())
     }
 
     /// Whether the tree's file at `path` was made from these bytes.
@@ -69,18 +72,12 @@ impl Overlay {
 
     /// The runtime's folder, relative to the tree.
     pub fn runtime_folder(&self) -> &'static str {
-        match self.language() {
-            Language::Python => python::RUNTIME_FOLDER,
-            Language::Rust => rust::RUNTIME_FOLDER,
-        }
+        runtime::folder(self.language())
     }
 
     /// What puts it to use: a folder for `PYTHONPATH`, or a file for `cargo --config`.
     pub fn entry_point(&self) -> PathBuf {
-        self.folder.join(match self.language() {
-            Language::Python => python::BOOT_FOLDER,
-            Language::Rust => rust::CONFIG,
-        })
+        self.folder.join(runtime::entry_point(self.language()))
     }
 
     /// Each crate's name and its folder in the tree.

@@ -7,11 +7,11 @@ use anyhow::Result;
 use rayon::prelude::*;
 use wildmatch::WildMatch;
 
-use crate::depth;
-use crate::language::Language;
-use crate::matching::Parsed;
-use crate::outline::Function;
-use crate::sources::Sources;
+use crate::files::sources::Sources;
+use crate::matching::parsed_file::ParsedFile;
+use crate::syntax::depth::on_large_stacks;
+use crate::syntax::language::Language;
+use crate::syntax::outline::Function;
 
 /// What [`scan`] found.
 #[derive(Default)]
@@ -45,37 +45,37 @@ impl fmt::Display for Listed {
 /// Lists every function, or only those whose path, name or callee contains `pattern`.
 pub fn scan(sources: &Sources, pattern: Option<&str>) -> Result<Scan> {
     let pattern = WildMatch::new(&format!("*{}*", pattern.unwrap_or_default()));
-    let list = |path: &str, file: &Parsed, function: &Function| {
-        let is_wanted = pattern.matches(path) || pattern.matches(&function.name);
-        let mut callees = BTreeMap::new();
-        for call in function.calls.iter().filter(|call| is_wanted || pattern.matches(&call.callee)) {
-            *callees.entry(call.callee.clone()).or_default() += 1;
-        }
-        (is_wanted || !callees.is_empty()).then(|| Listed {
-            path: path.into(),
-            line: file.lines.at(function.head),
-            name: function.name.clone(),
-            refusal: function.refusal.clone(),
-            callees,
-        })
-    };
-    let scan_file = |path: &String| {
-        let file = Parsed::read(sources, path, Language::of(path)?);
-        Some(file.map(|file| {
-            file.outline
-                .functions
-                .iter()
-                .filter_map(|function| list(path, &file, function))
-                .collect::<Vec<_>>()
-        }))
-    };
-    let files = sources.files_under("")?;
+    let paths = sources.files_under("")?;
+    let results: Vec<_> =
+        on_large_stacks(|| Ok(paths.par_iter().map(|path| scan_file(sources, path, &pattern)).collect()))?;
     let mut scan = Scan::default();
-    for found in depth::on_large_stacks(|| Ok(files.par_iter().filter_map(scan_file).collect::<Vec<_>>()))? {
-        match found {
+    for result in results {
+        match result {
             Ok(functions) => scan.functions.extend(functions),
             Err(error) => scan.skipped.push(format!("{error:#}")),
         }
     }
     Ok(scan)
+}
+
+fn scan_file(sources: &Sources, path: &str, pattern: &WildMatch) -> Result<Vec<Listed>> {
+    let Some(language) = Language::of(path) else { return Ok(Vec::new()) };
+    let file = ParsedFile::read(sources, path, language)?;
+    Ok(file.outline.functions.iter().filter_map(|function| list(path, &file, function, pattern)).collect())
+}
+
+/// The function with all its callees if it matches, and otherwise with those that match, if any do.
+fn list(path: &str, file: &ParsedFile, function: &Function, pattern: &WildMatch) -> Option<Listed> {
+    let is_wanted = pattern.matches(path) || pattern.matches(&function.name);
+    let mut callees = BTreeMap::new();
+    for call in function.calls.iter().filter(|call| is_wanted || pattern.matches(&call.callee)) {
+        *callees.entry(call.callee.clone()).or_default() += 1;
+    }
+    (is_wanted || !callees.is_empty()).then(|| Listed {
+        path: path.into(),
+        line: file.lines.at(function.head),
+        name: function.name.clone(),
+        refusal: function.refusal.clone(),
+        callees,
+    })
 }

@@ -1,0 +1,149 @@
+//! The text that goes into a Python file.
+//!
+//! Probes are `with` statements and native wrappers, never Python wrappers, so the stack stays as
+//! deep as it was. Each recipe expression is a lambda, which the runtime calls only if it records,
+//! and whose exceptions it keeps from the engine.
+
+use std::collections::BTreeSet;
+
+use super::edit::{Insertion, Order, enclose};
+use super::pending_hash::PENDING_HASH;
+use super::python_layout::{Layout, With};
+use crate::matching::placement::Placement;
+use crate::matching::sites::Site;
+use crate::recipe::cache::Cache;
+use crate::recipe::kind::Kind;
+use crate::syntax::outline::{Outline, extent};
+use crate::syntax::python::PROBES;
+
+pub(super) fn insertions(
+    text: &str,
+    outline: &Outline,
+    placements: &[Placement],
+    caches: &[Cache],
+) -> Vec<Insertion> {
+    let mut insertions = Vec::new();
+    let mut withs = Vec::new();
+    // A chunk that opens after an assignment lasts until one `with` around its function's body ends.
+    let mut functions_with_execution = BTreeSet::new();
+    for placement in placements {
+        let &Placement { entry, entry_index, function, site, .. } = placement;
+        let body = &function.blocks[0];
+        let around_body =
+            |manager| With { block: body, range: extent(body.statements_after_docstring()), manager };
+        let arguments = arguments(placement);
+        let constructor = match entry.kind {
+            Kind::Watch => "watch",
+            Kind::Chunk => "chunk",
+            Kind::Probe | Kind::Note => "span",
+        };
+        let manager = format!("{PROBES}.{constructor}({arguments})");
+        match (site, entry.kind) {
+            (Site::Whole, Kind::Note) => {
+                for value in &function.returns {
+                    let open = format!("{PROBES}.noted((");
+                    insertions.extend(enclose(value, entry_index, open, format!("), {arguments})")));
+                }
+            }
+            (Site::Whole, _) => withs.push(around_body(manager)),
+            (Site::Statements(block, statements), _) => {
+                withs.push(With { block, range: extent(statements), manager })
+            }
+            (Site::Call(call), _) => {
+                let open = format!("{PROBES}.timed(");
+                insertions.extend(enclose(&call.range, entry_index, open, format!(", {manager})")));
+            }
+            (Site::After(_, statement), Kind::Chunk) => {
+                let text = format!("; {PROBES}.begin({manager})");
+                insertions.push(Insertion { at: statement.range.end, order: Order::AfterStatement, text });
+                if functions_with_execution.insert(function.head) {
+                    withs.push(around_body(format!("{PROBES}.execution()")));
+                }
+            }
+            (Site::After(_, statement), _) => {
+                let text = format!("; {PROBES}.noted(None, {arguments})");
+                insertions.push(Insertion { at: statement.range.end, order: Order::AfterStatement, text });
+            }
+        }
+    }
+    let layout = Layout::new(text, &outline.lines);
+    insertions.push(layout.statement_before(outline.first_statement, header(caches)));
+    insertions.extend(layout.indent(withs));
+    insertions
+}
+
+/// Imports the runtime, and tells it which overlay this is.
+fn header(caches: &[Cache]) -> String {
+    let caches = caches_argument(caches);
+    format!("import prefill_trace._probes as {PROBES}; {PROBES}.overlay(\"{PENDING_HASH}\"{caches})")
+}
+
+fn lazy(expression: &String) -> String {
+    format!("lambda: {expression}")
+}
+
+fn lazy_dict(pairs: &[(String, String)]) -> String {
+    let items: Vec<_> =
+        pairs.iter().map(|(name, value)| format!("{}: {}", string(name), lazy(value))).collect();
+    format!("{{{}}}", items.join(", "))
+}
+
+fn arguments(placement: &Placement) -> String {
+    let entry = placement.entry;
+    let named_dict = |name, pairs: &[_]| (!pairs.is_empty()).then(|| format!("{name}={}", lazy_dict(pairs)));
+    let named = |name, expression: &Option<String>| {
+        expression.as_ref().map(|expression| format!("{name}={}", lazy(expression)))
+    };
+    let phase = Some(string(placement.phase()));
+    let fields = named_dict("fields", &entry.fields);
+    let stream = named("stream", &entry.stream);
+    let arguments = match entry.kind {
+        Kind::Watch => {
+            vec![phase, entry.is_startup.then(|| "startup=True".into()), named_dict("groups", &entry.groups)]
+        }
+        Kind::Probe => vec![phase, fields, stream],
+        Kind::Chunk => vec![
+            entry.members.as_ref().map(lazy),
+            fields,
+            stream,
+            named("when", &entry.when),
+            named_dict("groups", &entry.groups),
+        ],
+        Kind::Note => {
+            let parameter = if matches!(placement.site, Site::Whole) { "result" } else { "_result" };
+            let each = entry.each.as_deref().unwrap_or("_once in (0,)");
+            let when = entry.when.as_ref().map(|when| format!(" if ({when})")).unwrap_or_default();
+            vec![phase, Some(format!("lambda {parameter}: ({} for {each}{when})", lazy_dict(&entry.fields)))]
+        }
+    };
+    arguments.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+fn caches_argument(caches: &[Cache]) -> String {
+    let tuple = |cache: &Cache| {
+        let unset: Vec<_> = cache.unset.iter().map(|name| string(name)).collect();
+        format!("({}, {}, [{}])", string(&cache.variable), string(&cache.default), unset.join(", "))
+    };
+    let tuples: Vec<_> = caches.iter().map(tuple).collect();
+    if tuples.is_empty() { String::new() } else { format!(", caches=[{}]", tuples.join(", ")) }
+}
+
+/// A literal in ASCII, which is the same in any encoding.
+fn string(text: &str) -> String {
+    let escape = |c: char| match c {
+        '"' | '\\' => format!("\\{c}"),
+        ' '..='~' => c.into(),
+        _ => format!("\\U{:08x}", u32::from(c)),
+    };
+    format!("\"{}\"", text.chars().map(escape).collect::<String>())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::string;
+
+    #[test]
+    fn a_string_literal_is_ascii() {
+        assert_eq!(string("a \"b\" \\ é\n😀"), r#""a \"b\" \\ \U000000e9\U0000000a\U0001f600""#);
+    }
+}

@@ -1,0 +1,23 @@
+//! The kinds of entry, in the order in which they nest at one site.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Kind {
+    Watch,
+    Chunk,
+    Probe,
+    Note,
+}
+
+impl std::fmt::Display for Kind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Watch => "[[watch]]",
+            Self::Chunk => "[[chunk]]",
+            Self::Probe => "[[probe]]",
+            Self::Note => "[[note]]",
+        })
+    }
+}
