@@ -2,8 +2,7 @@
 
 use trace_runtime::trace_execution;
 
-use crate::matrix::{Matrix, dot};
-use crate::model::HIDDEN;
+use crate::matrix::{HIDDEN, Matrix, dot};
 use crate::scheduler::{REQUESTS, Slice};
 
 const HEAD_WIDTH: usize = 32;
@@ -28,11 +27,14 @@ impl Head {
 
     #[trace_execution(phase = "sparse.attention")]
     pub(crate) fn attend(&mut self, hidden: &Matrix, batch: &[Slice], selected: &[Vec<usize>]) -> Matrix {
-        let (queries, new) = (hidden.project(&self.query_weights), hidden.project(&self.key_value_weights));
+        let queries = hidden.project(&self.query_weights);
+        let keys_and_values = hidden.project(&self.key_value_weights);
         let mut mixed = Matrix::zeros(hidden.height(), HEAD_WIDTH);
         for slice in batch {
             let cache = &mut self.caches[slice.request];
-            slice.rows.clone().for_each(|row| cache.values.extend(new.row(row)));
+            for row in slice.rows.clone() {
+                cache.values.extend(keys_and_values.row(row));
+            }
             for row in slice.rows.clone() {
                 let tokens =
                     || selected[row].iter().map(|&position| cache.row(position).split_at(HEAD_WIDTH));
@@ -40,11 +42,9 @@ impl Head {
                 let weights: Vec<_> = tokens().map(|(key, _)| weight(key)).collect();
                 let total: f32 = weights.iter().sum();
                 for (weight, (_, value)) in weights.iter().zip(tokens()) {
-                    mixed
-                        .row_mut(row)
-                        .iter_mut()
-                        .zip(value)
-                        .for_each(|(sum, value)| *sum += value * weight / total);
+                    for (sum, value) in mixed.row_mut(row).iter_mut().zip(value) {
+                        *sum += value * weight / total;
+                    }
                 }
             }
         }

@@ -6,8 +6,7 @@ use std::ops::Range;
 use trace_runtime::{TensorShape, trace_execution};
 
 use crate::keys::{Format, KeyCache};
-use crate::matrix::{Matrix, dot};
-use crate::model::HIDDEN;
+use crate::matrix::{HIDDEN, Matrix, dot};
 use crate::planner::Group;
 use crate::scheduler::{REQUESTS, Slice};
 
@@ -33,9 +32,12 @@ impl Indexer {
     /// For each row of the batch, positions in its own request.
     #[trace_execution(phase = "indexer")]
     pub(crate) fn select(&mut self, hidden: &Matrix, batch: &[Slice], plan: &[Group]) -> Vec<Vec<usize>> {
-        let (queries, keys) = (hidden.project(&self.query_weights), hidden.project(&self.key_weights));
+        let queries = hidden.project(&self.query_weights);
+        let keys = hidden.project(&self.key_weights);
         for slice in batch {
-            slice.rows.clone().for_each(|row| self.caches[slice.request].push(keys.row(row)));
+            for row in slice.rows.clone() {
+                self.caches[slice.request].push(keys.row(row));
+            }
         }
         let mut selected = Vec::new();
         for group in plan {
@@ -53,7 +55,9 @@ impl Indexer {
     #[trace_execution(phase = "indexer.gather", fields(key_rows = slices.iter().map(Slice::context).sum::<usize>()))]
     fn gather(&self, slices: &[Slice]) -> Matrix {
         let mut workspace = Matrix::zeros(0, KEY_WIDTH);
-        slices.iter().for_each(|slice| self.caches[slice.request].gather_into(&mut workspace.values));
+        for slice in slices {
+            self.caches[slice.request].gather_into(&mut workspace.values);
+        }
         workspace
     }
 }

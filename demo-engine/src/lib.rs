@@ -49,7 +49,8 @@ pub fn run(options: &Options) -> Result<()> {
 
 fn launch_ranks() -> Result<String> {
     let mut ranks = Vec::new();
-    for (rank, socket) in <[UnixStream; RANKS]>::from(UnixStream::pair()?).into_iter().enumerate() {
+    let sockets: [UnixStream; RANKS] = UnixStream::pair()?.into();
+    for (rank, socket) in sockets.into_iter().enumerate() {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(std::env::args_os().skip(1)).args(["--rank", &rank.to_string()]);
         ranks.push(command.stdin(OwnedFd::from(socket)).stdout(Stdio::piped()).spawn()?);

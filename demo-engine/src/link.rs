@@ -15,7 +15,8 @@ pub(crate) struct Link {
 
 impl Link {
     pub(crate) fn from_stdin(rank: u32) -> io::Result<Self> {
-        Ok(Self { socket: io::stdin().as_fd().try_clone_to_owned()?.into(), sends_first: rank == 0 })
+        let socket = io::stdin().as_fd().try_clone_to_owned()?.into();
+        Ok(Self { socket, sends_first: rank == 0 })
     }
 
     #[trace_execution(phase = "collective.all_reduce", fields(group = "tp", message_bytes = size_of_val(&*own.values)))]

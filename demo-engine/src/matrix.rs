@@ -1,5 +1,8 @@
 //! Just enough linear algebra.
 
+/// The width of the model's hidden state.
+pub(crate) const HIDDEN: usize = 64;
+
 #[derive(Clone)]
 pub(crate) struct Matrix {
     pub(crate) width: usize,
@@ -14,13 +17,16 @@ impl Matrix {
     /// The same seed gives the same values on every rank.
     pub(crate) fn random(seed: u64, height: usize, width: usize) -> Self {
         let mut state = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1;
-        let next = |_| {
+        let mut values = Vec::new();
+        for _ in 0..height * width {
+            // This is xorshift, whose top 24 bits become a number from -1 to 1.
             state ^= state << 13;
             state ^= state >> 7;
             state ^= state << 17;
-            ((state >> 40) as f32 / (1 << 23) as f32 - 1.0) / (width as f32).sqrt()
-        };
-        Self { width, values: (0..height * width).map(next).collect() }
+            let uniform = (state >> 40) as f32 / (1 << 23) as f32 - 1.0;
+            values.push(uniform / (width as f32).sqrt());
+        }
+        Self { width, values }
     }
 
     pub(crate) fn height(&self) -> usize {
@@ -47,13 +53,17 @@ impl Matrix {
         let mut result = self.clone();
         for row in result.values.chunks_mut(self.width) {
             let scale = (dot(row, row) / self.width as f32 + 1e-6).sqrt().recip();
-            row.iter_mut().for_each(|value| *value *= scale);
+            for value in row {
+                *value *= scale;
+            }
         }
         result
     }
 
     pub(crate) fn add(&mut self, other: &Self) {
-        self.values.iter_mut().zip(&other.values).for_each(|(sum, value)| *sum += value);
+        for (sum, value) in self.values.iter_mut().zip(&other.values) {
+            *sum += value;
+        }
     }
 
     pub(crate) fn to_bytes(&self) -> Vec<u8> {

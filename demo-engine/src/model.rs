@@ -9,11 +9,10 @@ use crate::attention::Head;
 use crate::indexer::Indexer;
 use crate::keys::Format;
 use crate::link::Link;
-use crate::matrix::Matrix;
+use crate::matrix::{HIDDEN, Matrix};
 use crate::planner::{self, Limits};
 use crate::scheduler::Slice;
 
-pub(crate) const HIDDEN: usize = 64;
 const MLP_WIDTH: usize = 512;
 const LAYERS: u64 = 3;
 
@@ -28,13 +27,18 @@ struct Layer {
 impl Layer {
     #[trace_execution]
     fn mlp(&self, hidden: &Matrix) -> Matrix {
-        (1..self.mlp_repeats).for_each(|_| drop(std::hint::black_box(self.feed_forward(hidden))));
+        for _ in 1..self.mlp_repeats {
+            std::hint::black_box(self.feed_forward(hidden));
+        }
         self.feed_forward(hidden)
     }
 
     fn feed_forward(&self, hidden: &Matrix) -> Matrix {
         let mut inner = hidden.normalized().project(&self.up);
-        inner.values.iter_mut().for_each(|value| *value /= 1.0 + (-*value).exp());
+        // SiLU.
+        for value in &mut inner.values {
+            *value /= 1.0 + (-*value).exp();
+        }
         inner.project(&self.down)
     }
 }
@@ -48,7 +52,8 @@ pub(crate) struct Model {
 impl Model {
     pub(crate) fn new(rank: u32, keys: Format, mlp_repeats: u32, limits: Limits, link: Link) -> Self {
         let layer = |number: u64| {
-            let (shared_seed, own_seed) = (number * 100, number * 100 + 10 * (1 + u64::from(rank)));
+            let shared_seed = number * 100;
+            let own_seed = shared_seed + 10 * (1 + u64::from(rank));
             Layer {
                 indexer: Indexer::new(shared_seed, keys),
                 head: Head::new(own_seed),
@@ -68,18 +73,22 @@ impl Model {
             let _span = span!("layer", layer = number);
             let input = hidden.normalized();
             let selected = layer.indexer.select(&input, batch, &plan);
-            hidden.add(&self.link.all_reduce(layer.head.attend(&input, batch, &selected))?);
-            hidden.add(&self.link.all_reduce(layer.mlp(&hidden))?);
+            let attended = layer.head.attend(&input, batch, &selected);
+            hidden.add(&self.link.all_reduce(attended)?);
+            let transformed = layer.mlp(&hidden);
+            hidden.add(&self.link.all_reduce(transformed)?);
         }
         Ok(hidden)
     }
 }
 
 fn embed(batch: &[Slice]) -> Matrix {
-    let token =
-        |slice: &Slice, position| Matrix::random(((slice.request + 1) << 32 | position) as u64, 1, HIDDEN);
-    let rows = batch
-        .iter()
-        .flat_map(|slice| (slice.prefix..slice.context()).map(move |position| token(slice, position)));
-    Matrix { width: HIDDEN, values: rows.flat_map(|row| row.values).collect() }
+    let mut values = Vec::new();
+    for slice in batch {
+        for position in slice.prefix..slice.context() {
+            let seed = (slice.request + 1) << 32 | position;
+            values.extend(Matrix::random(seed as u64, 1, HIDDEN).values);
+        }
+    }
+    Matrix { width: HIDDEN, values }
 }

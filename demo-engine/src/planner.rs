@@ -28,14 +28,17 @@ pub(crate) struct Group {
 #[trace_execution(phase = "metadata.prepare")]
 pub(crate) fn plan(batch: &[Slice], limits: Limits) -> Vec<Group> {
     let key_rows = |slices: &[Slice]| slices.iter().map(Slice::context).sum::<usize>();
-    let (mut groups, mut first, mut plan_chunk) = (Vec::new(), 0, 0);
+    let mut groups = Vec::new();
+    let mut first = 0;
+    let mut plan_chunk = 0;
     while first < batch.len() {
         let fits = |&stop: &usize| key_rows(&batch[first..stop]) <= limits.workspace_rows;
         let stop = (first + 1..=batch.len()).rfind(fits).unwrap_or(first + 1);
-        let (keys, rows) = (key_rows(&batch[first..stop]), batch[first].rows.start..batch[stop - 1].rows.end);
-        let most_rows = (limits.logits_budget_bytes / size_of::<f32>() / keys).max(1);
+        let keys = key_rows(&batch[first..stop]);
+        let rows = batch[first].rows.start..batch[stop - 1].rows.end;
+        let max_rows = (limits.logits_budget_bytes / size_of::<f32>() / keys).max(1);
         let queries: Vec<_> =
-            rows.clone().step_by(most_rows).map(|row| row..rows.end.min(row + most_rows)).collect();
+            rows.clone().step_by(max_rows).map(|row| row..rows.end.min(row + max_rows)).collect();
         for piece in &queries {
             note!(
                 "indexer.plan",

@@ -32,19 +32,38 @@ impl Slice {
     }
 }
 
+struct Prompt {
+    tokens: usize,
+    prefill_steps: usize,
+    /// The tokens that earlier batches held, decoded ones included.
+    prefix: usize,
+}
+
 /// Both prompts advance in every step. The short one finishes a step early, so one batch mixes
 /// prefill and decode, and the last ones only decode.
-pub(crate) fn batches(long_tokens: usize) -> impl Iterator<Item = Vec<Slice>> {
-    let prompts = [(long_tokens, PREFILL_STEPS), (long_tokens / 3, PREFILL_STEPS - 1)];
-    let mut done = [0; 2];
-    (0..PREFILL_STEPS + DECODE_STEPS).map(move |_| {
-        let mut row = 0;
-        let slice = |(request, (tokens, steps)): (usize, (usize, usize))| {
-            let prefix = done[request];
-            let new = tokens.saturating_sub(prefix).clamp(1, tokens.div_ceil(steps));
-            (done[request], row) = (prefix + new, row + new);
-            Slice { request, prefix, rows: row - new..row, is_prefilling: prefix < tokens }
-        };
-        prompts.into_iter().enumerate().map(slice).collect()
-    })
+pub(crate) fn batches(long_tokens: usize) -> Vec<Vec<Slice>> {
+    let mut prompts = [
+        Prompt { tokens: long_tokens, prefill_steps: PREFILL_STEPS, prefix: 0 },
+        Prompt { tokens: long_tokens / 3, prefill_steps: PREFILL_STEPS - 1, prefix: 0 },
+    ];
+    let mut batches = Vec::new();
+    for _ in 0..PREFILL_STEPS + DECODE_STEPS {
+        batches.push(next_batch(&mut prompts));
+    }
+    batches
+}
+
+fn next_batch(prompts: &mut [Prompt]) -> Vec<Slice> {
+    let mut batch = Vec::new();
+    let mut row = 0;
+    for (request, prompt) in prompts.iter_mut().enumerate() {
+        let prefix = prompt.prefix;
+        let chunk_size = prompt.tokens.div_ceil(prompt.prefill_steps);
+        // A prompt that has no tokens left decodes one.
+        let new = prompt.tokens.saturating_sub(prefix).clamp(1, chunk_size);
+        batch.push(Slice { request, prefix, rows: row..row + new, is_prefilling: prefix < prompt.tokens });
+        prompt.prefix += new;
+        row += new;
+    }
+    batch
 }

@@ -15,7 +15,8 @@ fn run(keys: &str, switch: &str) -> (Vec<u8>, Trace) {
 #[test]
 fn tracing_changes_no_output_byte_and_sees_every_kind_of_plan() {
     let digests = ["fp8", "fp4"].map(|keys| {
-        let ((untraced, nothing), (traced, trace)) = (run(keys, "0"), run(keys, "1"));
+        let (untraced, nothing) = run(keys, "0");
+        let (traced, trace) = run(keys, "1");
         assert_eq!(traced, untraced);
         assert_eq!((nothing.files.len(), trace.files.len(), trace.accounts().1), (0, 2, 0));
         for flag in ["workspace_exceeded", "workspace_group_split", "query_subchunked"] {

@@ -13,7 +13,8 @@
 //! std::fs::write(folder.path().join("engine.py"), "def step():\n    pass\n")?;
 //! std::fs::write(&recipe, "name = 'a'\npackage = 'engine'\n[[probe]]\nfile = 'engine.py'\nfunction = 'step'")?;
 //!
-//! let (recipe, sources) = (Recipe::load(&recipe.to_string_lossy())?, Sources::new(&[folder.path().into()])?);
+//! let recipe = Recipe::load(&recipe.to_string_lossy())?;
+//! let sources = Sources::new(&[folder.path().into()])?;
 //! assert!(Tree::plan(&recipe, &sources, true)?.diff().contains(r#"span("step")"#));
 //! # Ok::<(), anyhow::Error>(())
 //! ```

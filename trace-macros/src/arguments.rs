@@ -19,18 +19,22 @@ impl Arguments {
     pub(crate) fn named(input: ParseStream) -> Result<Self> {
         let mut arguments = Self::default();
         comma_separated(input, |input| arguments.parse_named(input))?;
-        match (&arguments.chunk, &arguments.phase, &arguments.when) {
-            (Some(_), Some(phase), _) => {
-                Err(Error::new_spanned(phase, "a chunk's phase is always `chunk.total`; remove `phase`"))
-            }
-            (None, _, Some(when)) => Err(Error::new_spanned(when, "`when` needs `chunk = <members>`")),
-            _ => Ok(arguments),
+        if arguments.chunk.is_some()
+            && let Some(phase) = &arguments.phase
+        {
+            return Err(Error::new_spanned(phase, "a chunk's phase is always `chunk.total`; remove `phase`"));
         }
+        if arguments.chunk.is_none()
+            && let Some(when) = &arguments.when
+        {
+            return Err(Error::new_spanned(when, "`when` needs `chunk = <members>`"));
+        }
+        Ok(arguments)
     }
 
     /// `"phase", name, name = .., stream = ..`
     pub(crate) fn after_phase(input: ParseStream) -> Result<Self> {
-        let phase = first(input, "expected a phase, such as \"indexer.topk\"")?;
+        let phase = positional(input, "expected a phase, such as \"indexer.topk\"")?;
         Self { phase: Some(phase), ..Self::default() }.with_flat_fields(input)
     }
 
@@ -44,7 +48,8 @@ impl Arguments {
 
     /// `members, name = .., stream = ..`
     pub(crate) fn after_members(input: ParseStream) -> Result<Self> {
-        let members = first(input, "expected the chunk's members, such as `[Member::prefill(id, 0, 512)]`")?;
+        let members =
+            positional(input, "expected the chunk's members, such as `[Member::prefill(id, 0, 512)]`")?;
         Self { chunk: Some(members), ..Self::default() }.with_flat_fields(input)
     }
 
@@ -62,7 +67,7 @@ impl Arguments {
         Ok(arguments)
     }
 
-    pub(crate) fn or_phase(mut self, function: &Ident) -> Self {
+    pub(crate) fn with_default_phase(mut self, function: &Ident) -> Self {
         let name = LitStr::new(&function.unraw().to_string(), function.span());
         self.phase.get_or_insert_with(|| parse_quote!(#name));
         self
@@ -72,7 +77,7 @@ impl Arguments {
         const EXPECTED: &str =
             "expected `phase = \"..\"`, `fields(..)`, `stream = ..`, `chunk = ..` or `when = ..`";
         let key: Ident = input.parse().map_err(|error| Error::new(error.span(), EXPECTED))?;
-        let place = match key.to_string().as_str() {
+        let slot = match key.to_string().as_str() {
             "phase" => &mut self.phase,
             "stream" => &mut self.stream,
             "chunk" => &mut self.chunk,
@@ -85,7 +90,7 @@ impl Arguments {
             _ => return Err(Error::new(key.span(), format!("unknown argument `{key}`; {EXPECTED}"))),
         };
         input.parse::<Token![=]>()?;
-        set_once(place, &key, input.parse()?)
+        set_once(slot, &key, input.parse()?)
     }
 
     fn with_flat_fields(mut self, input: ParseStream) -> Result<Self> {
@@ -108,7 +113,7 @@ impl Arguments {
     }
 }
 
-fn first(input: ParseStream, expected: &str) -> Result<Expr> {
+fn positional(input: ParseStream, expected: &str) -> Result<Expr> {
     match input.parse() {
         Ok(Expr::Assign(assignment)) => Err(Error::new_spanned(assignment, expected)),
         parsed => parsed.map_err(|error| Error::new(error.span(), expected)),
@@ -137,8 +142,12 @@ fn comma_separated(input: ParseStream, mut item: impl FnMut(ParseStream) -> Resu
     Ok(())
 }
 
-fn set_once(place: &mut Option<Expr>, key: &Ident, value: Expr) -> Result<()> {
-    place.replace(value).map_or(Ok(()), |_| Err(given_twice(key)))
+fn set_once(slot: &mut Option<Expr>, key: &Ident, value: Expr) -> Result<()> {
+    if slot.is_some() {
+        return Err(given_twice(key));
+    }
+    *slot = Some(value);
+    Ok(())
 }
 
 fn given_twice(name: &Ident) -> Error {

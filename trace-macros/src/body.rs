@@ -48,7 +48,9 @@ pub(crate) fn needs_return_type(yields: Yields, action: &Action) -> bool {
 
 /// The statements that replace those of `block`.
 pub(crate) fn instrument(block: &Block, yields: Yields, action: &Action) -> TokenStream {
-    let (statements, returns, value) = (&block.stmts, hidden("returns"), hidden("value"));
+    let statements = &block.stmts;
+    let returns = hidden("returns");
+    let value = hidden("value");
     let (probe, open) = match action {
         Action::Hold(open) => (hidden("probe"), open.clone()),
         Action::Slot(name) => (name.clone(), quote!(::trace_runtime::__private::Probe::inert())),
@@ -69,7 +71,8 @@ pub(crate) fn instrument(block: &Block, yields: Yields, action: &Action) -> Toke
         let mutability = matches!(action, Action::Slot(_)).then(|| quote!(mut));
         return quote!(let #mutability #probe = #open; #(#statements)*);
     }
-    let (failure_test, evaluate) = (hidden("failure_test"), evaluate(block));
+    let failure_test = hidden("failure_test");
+    let evaluate = evaluate(block);
     quote! {
         let #failure_test = {
             use ::trace_runtime::__private::{AnyValue as _, SomeResult as _};
@@ -84,7 +87,8 @@ pub(crate) fn instrument(block: &Block, yields: Yields, action: &Action) -> Toke
 
 /// Binds the block's value to the hidden variable `value`.
 fn evaluate(block: &Block) -> TokenStream {
-    let (returns, value) = (hidden("returns"), hidden("value"));
+    let returns = hidden("returns");
+    let value = hidden("value");
     // The label and braces keep the user's span: its edition decides when temporaries are dropped.
     let label = Lifetime::new(&unused_label(block), block.brace_token.span.open());
     let mut block = block.clone();

@@ -54,10 +54,12 @@ fn expand(mut function: ImplItemFn, action: &Action) -> Result<TokenStream> {
 
 /// Has inference give a variable the enclosing function's return type, which often cannot be named.
 fn declare_return_type() -> TokenStream {
-    let (returns, tie) = (hidden("returns"), tie_return_type());
+    let returns = hidden("returns");
+    let tie = tie_return_type();
     quote!(let #returns = ::trace_runtime::__private::Returns::infer(); #tie)
 }
 
+/// A `return` that never runs, and only tells the compiler that the two types are the same.
 fn tie_return_type() -> TokenStream {
     let returns = hidden("returns");
     quote!(if false { return #returns.never(); })
@@ -69,10 +71,9 @@ fn verbatim(tokens: TokenStream) -> Vec<Stmt> {
 
 fn expand_async(signature: &mut Signature, block: &mut Block, yields: Yields, action: &Action) {
     let parameters = move_parameters_in(signature);
-    let (declaration, tie) = match yields {
-        Yields::Never => (None, None),
-        _ => (Some(declare_return_type()), Some(tie_return_type())),
-    };
+    let can_return = yields != Yields::Never;
+    let declaration = can_return.then(declare_return_type);
+    let tie = can_return.then(tie_return_type);
     let work = body::instrument(block, yields, action);
     let mut inner = Block { brace_token: block.brace_token, stmts: Vec::new() };
     inner.stmts = verbatim(quote!(#tie #parameters #work));
@@ -94,7 +95,8 @@ fn move_parameters_in(signature: &mut Signature) -> TokenStream {
             let conditions = &parameter.attrs;
             match &mut *parameter.pat {
                 Pat::Ident(plain) if plain.by_ref.is_none() && plain.subpat.is_none() => {
-                    let (mutability, name) = (plain.mutability.take(), &plain.ident);
+                    let mutability = plain.mutability.take();
+                    let name = &plain.ident;
                     quote!(#(#attributes)* let #mutability #name = #name;)
                 }
                 pattern => {
@@ -109,13 +111,14 @@ fn move_parameters_in(signature: &mut Signature) -> TokenStream {
 }
 
 /// Times the future, not its construction, if the body ends in `async move {..}` or in
-/// `Box::pin(async move {..})`, which is what async-trait makes of a method.
+/// `Box::pin(async move {..})`, which is what async-trait makes of a method. Returns whether it does.
 fn expand_returned_future(block: &mut Block, output: &Type, action: &Action) -> bool {
     let Some(Stmt::Expr(tail, None)) = block.stmts.last_mut() else { return false };
     let Some(future) = returned_future(tail) else { return false };
     let Expr::Async(ExprAsync { block: inner, .. }) = future else { return false };
     let Some(yielded) = future_output(output) else { return false };
-    let (returns, yields) = (hidden("returns"), Yields::of(&yielded));
+    let returns = hidden("returns");
+    let yields = Yields::of(&yielded);
     let declaration = match (yields, output) {
         (Yields::Never, _) => None,
         (_, Type::ImplTrait(_)) if mentions_impl(yielded.to_token_stream()) => return false,
@@ -144,7 +147,7 @@ fn returned_future(tail: &mut Expr) -> Option<&mut Expr> {
             let callee = call.func.to_token_stream().to_string().replace(' ', "");
             // `Task::new` is what an earlier attribute on the same function left.
             let is_wrapper = callee.ends_with("Box::pin") || callee.ends_with("__private::Task::new");
-            is_wrapper.then(|| returned_future(&mut call.args[0]))?
+            if is_wrapper { returned_future(&mut call.args[0]) } else { None }
         }
         _ => None,
     }

@@ -1,4 +1,7 @@
 //! The macros of `trace-runtime`, which re-exports them. Their expansions name that crate.
+//!
+//! `arguments` parses a macro's arguments, and `probe` makes the expression that opens a span. For an
+//! attribute, `function` finds the block that does the work, and `body` puts the probe into it.
 
 #![warn(missing_docs)]
 
@@ -35,7 +38,7 @@ pub fn trace_execution(arguments: TokenStream, item: TokenStream) -> TokenStream
         let arguments = Arguments::named.parse(arguments)?;
         Ok(Action::Hold(match arguments.chunk {
             Some(_) => probe::chunk(&arguments),
-            None => probe::span(&arguments.or_phase(name), quote!(open_span)),
+            None => probe::span(&arguments.with_default_phase(name), quote!(open_span)),
         }))
     })
     .into()
@@ -107,8 +110,11 @@ pub fn chunk_slot(name: TokenStream, item: TokenStream) -> TokenStream {
 #[doc(hidden)]
 #[proc_macro_attribute]
 pub fn note_result(arguments: TokenStream, item: TokenStream) -> TokenStream {
-    let notes = |_: &_| Ok(Action::Inspect(probe::notes(&Arguments::of_notes.parse(arguments)?)));
-    function::instrument(item.into(), notes).into()
+    function::instrument(item.into(), |_| {
+        let arguments = Arguments::of_notes.parse(arguments)?;
+        Ok(Action::Inspect(probe::notes(&arguments)))
+    })
+    .into()
 }
 
 /// For overlays: writes notes from the variables in scope.
@@ -123,5 +129,8 @@ fn expand(
     parse: fn(ParseStream) -> syn::Result<Arguments>,
     build: impl FnOnce(&Arguments) -> proc_macro2::TokenStream,
 ) -> TokenStream {
-    parse.parse(input).map_or_else(syn::Error::into_compile_error, |arguments| build(&arguments)).into()
+    match parse.parse(input) {
+        Ok(arguments) => build(&arguments).into(),
+        Err(error) => error.into_compile_error().into(),
+    }
 }

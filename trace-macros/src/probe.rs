@@ -20,40 +20,51 @@ fn at(tokens: &impl Spanned) -> Span {
 
 /// Calls `open`, one of the runtime's functions that take a phase and a closure.
 pub(crate) fn span(arguments: &Arguments, open: TokenStream) -> TokenStream {
-    let (phase, draft) = (&arguments.phase, hidden("draft"));
+    let phase = &arguments.phase;
+    let builder = hidden("builder");
     let describe = describe(arguments, quote!(Span));
     // The runtime needs a collective's name before it describes one, to watch it in decode steps too.
+    // The prefix is spelt out, since this crate cannot import the runtime's schema.
     let is_collective = |text: &LitStr| text.value().starts_with("collective.");
     let literal = match phase {
-        Some(Expr::Lit(ExprLit { lit: Lit::Str(text), .. })) if !is_collective(text) => Some(text),
-        _ => None,
-    };
-    let Some(literal) = literal else {
-        return quote!(::trace_runtime::__private::#open(::core::option::Option::Some(#phase), |#draft| { #describe }));
+        Some(Expr::Lit(ExprLit { lit: Lit::Str(text), .. })) if !is_collective(text) => text,
+        _ => {
+            return quote! {
+                ::trace_runtime::__private::#open(::core::option::Option::Some(#phase), |#builder| { #describe })
+            };
+        }
     };
     let check = refuse_if(
-        quote!(::trace_runtime::__private::is_reserved_phase(#literal)),
+        quote!(::trace_runtime::__private::schema::is_reserved_phase(#literal)),
         "a phase cannot be empty, or start with `trace.` or `chunk.`; choose another",
         at(literal),
     );
-    quote!(::trace_runtime::__private::#open(::core::option::Option::None, |#draft| { #check #draft.name(#literal); #describe }))
+    quote! {
+        ::trace_runtime::__private::#open(::core::option::Option::None, |#builder| {
+            #check
+            #builder.name(#literal);
+            #describe
+        })
+    }
 }
 
 pub(crate) fn chunk(arguments: &Arguments) -> TokenStream {
-    let (members, draft) = (&arguments.chunk, hidden("draft"));
+    let members = &arguments.chunk;
+    let builder = hidden("builder");
     let describe = describe(arguments, quote!(ChunkBegin));
-    let skip = arguments.when.iter();
-    let add_members = quote_spanned!(at(members)=> #draft.members(#members););
-    quote!(::trace_runtime::__private::open_chunk(|#draft| {
-        #(if !(#skip) { return false; })*
+    let skip = arguments.when.as_ref().map(|when| quote!(if !(#when) { return false; }));
+    let add_members = quote_spanned!(at(members)=> #builder.members(#members););
+    quote!(::trace_runtime::__private::open_chunk(|#builder| {
+        #skip
         #add_members
-        if #draft.is_timed() { #describe }
+        if #builder.is_timed() { #describe }
         true
     }))
 }
 
 pub(crate) fn notes(arguments: &Arguments) -> TokenStream {
-    let (note, condition) = (span(arguments, quote!(note)), arguments.when.iter());
+    let note = span(arguments, quote!(note));
+    let condition = arguments.when.iter();
     let note = quote!(if true #(&& (#condition))* { #note; });
     let notes = match &arguments.each {
         Some((pattern, items)) => quote!(for #pattern in (#items) { #note }),
@@ -62,23 +73,27 @@ pub(crate) fn notes(arguments: &Arguments) -> TokenStream {
     quote!(if ::trace_runtime::__private::is_active() { #notes })
 }
 
+/// The statements that give a row its fields and its stream.
 fn describe(arguments: &Arguments, row_kind: TokenStream) -> TokenStream {
-    let draft = hidden("draft");
+    let builder = hidden("builder");
     let fields = arguments.fields.iter().map(|(name, value)| {
         let text = name.unraw().to_string();
         let check = refuse_if(
-            quote!(::trace_runtime::__private::is_reserved_field(#text, ::trace_runtime::__private::RowKind::#row_kind)),
+            quote!(::trace_runtime::__private::schema::is_reserved_field(
+                #text,
+                ::trace_runtime::__private::schema::RowKind::#row_kind
+            )),
             &format!("`{text}` is reserved for the row's own keys; rename the field"),
             at(name),
         );
-        quote_spanned!(at(value)=> #check #draft.field(#text, &(#value));)
+        quote_spanned!(at(value)=> #check #builder.field(#text, &(#value));)
     });
     let stream =
-        arguments.stream.iter().map(|stream| quote_spanned!(at(stream)=> #draft.stream(&(#stream));));
+        arguments.stream.iter().map(|stream| quote_spanned!(at(stream)=> #builder.stream(&(#stream));));
     quote!(#(#fields)* #(#stream)*)
 }
 
 /// The runtime owns the reserved names, so the compiler is asked to check them.
-fn refuse_if(condition: TokenStream, message: &str, place: Span) -> TokenStream {
-    quote_spanned!(place=> const _: () = ::core::assert!(!#condition, #message);)
+fn refuse_if(condition: TokenStream, message: &str, location: Span) -> TokenStream {
+    quote_spanned!(location=> const _: () = ::core::assert!(!#condition, #message);)
 }

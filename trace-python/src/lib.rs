@@ -1,5 +1,8 @@
 //! `prefill_trace._native`: the Rust recorder, for Python. The package around it adds the
 //! `torch.compile` guard, which has to be Python.
+//!
+//! `scope` is the context manager behind spans and chunks. It uses `values` to convert fields, `hooks` to
+//! ask PyTorch for the rank and the stream, and `errors` to keep its failures from the engine.
 
 mod errors;
 mod hooks;
@@ -19,12 +22,14 @@ mod _native {
     #[pymodule_export]
     use crate::scope::describe::{note, notes};
     #[pymodule_export]
-    use crate::scope::{ChunkHandle, Scope, begin, chunk, current_chunk, execution, span, timed, watch};
+    use crate::scope::timed::timed;
+    #[pymodule_export]
+    use crate::scope::{ChunkHandle, Scope, begin, chunk, current_chunk, execution, span, watch};
 
     #[pymodule_init]
     fn prepare(module: &Bound<'_, PyModule>) -> PyResult<()> {
         crate::scope::innermost::prepare(module.py())?;
-        crate::errors::prepare(module.py())
+        crate::errors::origin::prepare(module.py())
     }
 
     #[pyfunction]
@@ -61,7 +66,7 @@ mod _native {
         Ok(())
     }
 
-    /// Declaring a rank opens its file. This asks the environment, so as not to fix the settings yet.
+    /// Declaring a rank opens its file. `is_active` is not used here, since it would freeze the settings.
     fn prepare_to_announce(py: Python<'_>) -> PyResult<()> {
         if runtime::switched_on().unwrap_or(false) { crate::hooks::prepare_process(py) } else { Ok(()) }
     }

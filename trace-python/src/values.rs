@@ -38,6 +38,7 @@ pub(crate) fn with_field(object: &Bound<'_, PyAny>, add: &mut dyn FnMut(Value<'_
         with_tensor(object, object.getattr(intern!(py, "itemsize"))?.extract()?, add)?;
     } else if kind.module()? == "numpy" && kind.hasattr(intern!(py, "__float__"))? {
         let plain = object.call_method0(intern!(py, "item"))?;
+        // A `longdouble` has no Python type, so its `item` is itself.
         if plain.get_type().is(&kind) {
             add(Value::Float(object.extract()?))
         } else {
@@ -82,6 +83,7 @@ pub(crate) fn on_host<'a, 'py>(object: &'a Bound<'py, PyAny>) -> PyResult<&'a Bo
 
 pub(crate) fn members(batch: &Bound<'_, PyAny>) -> PyResult<Vec<Member>> {
     let member = |item: PyResult<Bound<'_, PyAny>>| {
+        // A member has three or four parts. A fifth is read only to refuse it.
         let parts = item?.try_iter()?.take(5).collect::<PyResult<Vec<_>>>()?;
         let ([id, prefix, new], [] | [_]) = parts.split_first_chunk().ok_or_else(bad_member)? else {
             return Err(bad_member());

@@ -27,3 +27,26 @@ pub(crate) fn resolve_links(path: &Path) -> Result<PathBuf> {
     }
     resolve(&std::path::absolute(path)?, MAX_LINKS)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::resolve_links;
+
+    #[test]
+    fn a_link_is_followed_before_the_dots_after_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        symlink("missing/inner", root.join("link")).unwrap();
+        assert_eq!(resolve_links(&root.join("link/../new")).unwrap(), root.join("missing/new"));
+    }
+
+    #[test]
+    fn a_loop_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let link = folder.path().join("link");
+        symlink("link", &link).unwrap();
+        assert!(resolve_links(&link).unwrap_err().to_string().contains("loop of links"));
+    }
+}

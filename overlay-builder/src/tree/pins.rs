@@ -8,6 +8,8 @@ use anyhow::{Context, Result, ensure};
 use super::Tree;
 use crate::manifest::Manifest;
 
+const MAX_LISTED_PROBLEMS: usize = 10;
+
 impl Tree {
     /// Refuses a base file that `pins` lacks, or has with another hash. `pins` is an earlier
     /// `overlay.json`, or the output of `sha256sum`.
@@ -25,7 +27,7 @@ impl Tree {
             problems.is_empty(),
             "the base is not the one pinned in {}:\n{}Use the pinned source, or review the change and pin it again",
             pins.display(),
-            problems[..problems.len().min(10)].concat()
+            problems[..problems.len().min(MAX_LISTED_PROBLEMS)].concat()
         );
         Ok(())
     }

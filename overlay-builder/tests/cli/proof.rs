@@ -88,7 +88,8 @@ fn verify_sees_through_hashes_that_were_rewritten_to_match_an_edit() {
     ] {
         let bench = Bench::python(ENGINE, PROBE);
         bench.build_on();
-        let (code, manifest) = (bench.read("out/engine/core.py"), bench.read("out/overlay.json"));
+        let code = bench.read("out/engine/core.py");
+        let manifest = bench.read("out/overlay.json");
         let forged_code = code.replace(old, new);
         assert_eq!(forged_code.len(), code.len());
         let rehash = |text: &str| text.replace(&sha256(&code), &sha256(&forged_code));
@@ -116,10 +117,8 @@ fn pins_refuse_any_other_base() {
 
 #[test]
 fn the_overlay_of_the_first_release_still_verifies_and_pins() {
-    let (bench, fixtures) = (
-        Bench::python(ENGINE, PROBE),
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/format-1"),
-    );
+    let bench = Bench::python(ENGINE, PROBE);
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/format-1");
     std::os::unix::fs::symlink(fixtures.join("overlay"), bench.path("then")).unwrap();
     assert!(bench.succeed("verify then --source src").contains("with 2 probe(s)"));
     bench.succeed(&format!("{BUILD} --pins then/overlay.json"));

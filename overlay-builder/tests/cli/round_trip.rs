@@ -58,8 +58,8 @@ fn rust_block(random: &mut Rng, depth: usize, functions: &mut usize) -> String {
             return random.choice(simple).unwrap().to_owned();
         }
         *functions += 1;
-        let (before, number) =
-            (random.choice(["", "pub ", "#[inline]\n", "/// é\n", "async ", "unsafe "]).unwrap(), *functions);
+        let before = random.choice(["", "pub ", "#[inline]\n", "/// é\n", "async ", "unsafe "]).unwrap();
+        let number = *functions;
         let space = random.choice(["", " ", "\n", "\n\t"]).unwrap();
         format!(
             "{before}fn g{number}(x: u8) -> u8{space}{{{space}{} f(x){space}}}{space}",
@@ -72,7 +72,9 @@ fn rust_block(random: &mut Rng, depth: usize, functions: &mut usize) -> String {
 #[test]
 fn stripping_the_probes_gives_back_every_byte() {
     for seed in 0..60 {
-        let (mut random, mut functions, is_python) = (Rng::with_seed(seed), 0, seed % 2 == 0);
+        let mut random = Rng::with_seed(seed);
+        let mut functions = 0;
+        let is_python = seed % 2 == 0;
         let (file, code) = match is_python {
             true => ("engine/core.py", python_block(&mut random, "", 0, &mut functions)),
             false => ("src/lib.rs", rust_block(&mut random, 0, &mut functions)),
@@ -95,7 +97,8 @@ fn stripping_the_probes_gives_back_every_byte() {
         );
         bench.succeed("verify out --source src");
 
-        let (edited, probes) = (bench.read(&format!("out/{file}")), bench.manifest("out")["probes"].take());
+        let edited = bench.read(&format!("out/{file}"));
+        let probes = bench.manifest("out")["probes"].take();
         let whole = probes.as_array().unwrap().iter().filter(|probe| probe["phase"] == "whole").count();
         assert_eq!((whole, edited.matches("\"whole\"").count()), (functions, functions), "{edited}");
         let mut rest = edited.bytes();

@@ -11,7 +11,8 @@ const BUILD_RUST: &str = "build --recipe recipe.toml --source src --out out --on
 fn run_app(bench: &Bench, arguments: &[&str]) -> (String, Trace) {
     static TURN: std::sync::Mutex<()> = std::sync::Mutex::new(());
     let _turn = TURN.lock();
-    let (mut cargo, traces) = (Command::new(env!("CARGO")), TempDir::new().unwrap());
+    let mut cargo = Command::new(env!("CARGO"));
+    let traces = TempDir::new().unwrap();
     // Our own lock file keeps the runtime's dependencies to versions that are already downloaded.
     bench.write("app/Cargo.lock", include_str!("../../../Cargo.lock"));
     cargo.args(["run", "--quiet", "--offline"]).args(arguments).current_dir(bench.path("app"));
@@ -137,8 +138,8 @@ fn every_kind_of_probe_works_as_a_patch_in_every_edition_without_std_or_unsafe()
 
 /// A workspace whose `engine` calls `kernels`, which already uses the recorder.
 fn workspace() -> Bench {
-    let (bench, runtime) =
-        (Bench::empty(), Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("trace-runtime"));
+    let bench = Bench::empty();
+    let runtime = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("trace-runtime");
     let root = format!(
         "[workspace]\nmembers = [\"crates/*\"]\nresolver = \"2\"\n[workspace.package]\nedition = \"2021\"\n[workspace.lints.rust]\n\
          unsafe_code = \"forbid\"\n[workspace.dependencies]\nkernels = {{ path = \"crates/kernels\", version = \"1\" }}\n\

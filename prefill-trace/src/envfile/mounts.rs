@@ -1,4 +1,4 @@
-//! The base's mounts and ours, merged so that each target appears once.
+//! The user's mounts and ours, merged so that each target appears once.
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
@@ -7,17 +7,17 @@ use anyhow::{Context, Result, bail, ensure};
 use overlay_builder::Overlay;
 use serde::Serialize;
 
-use super::text;
+use super::variables::path_text;
 
 #[derive(Serialize)]
-pub(super) struct Mount {
-    pub(super) source: String,
+pub(crate) struct Mount {
+    pub(crate) source: String,
     pub(super) target: String,
-    pub(super) read_only: bool,
+    pub(crate) read_only: bool,
 }
 
 /// By target, so that a folder is mounted before what goes inside it.
-pub(super) struct Mounts(BTreeMap<PathBuf, Mount>);
+pub(crate) struct Mounts(BTreeMap<PathBuf, Mount>);
 
 /// A path in the container, where links cannot be looked at.
 fn normalized(target: &Path) -> Result<PathBuf> {
@@ -39,19 +39,19 @@ impl Mounts {
         Ok(mounts)
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Mount> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Mount> {
         self.0.values()
     }
 
     fn insert(&mut self, source: &Path, target: &Path, read_only: bool) -> Result<()> {
-        let (source, target): (PathBuf, _) =
-            (std::path::absolute(source)?.components().collect(), normalized(target)?);
-        let mount = Mount { source: text(&source)?, target: text(&target)?, read_only };
+        let source: PathBuf = std::path::absolute(source)?.components().collect();
+        let target = normalized(target)?;
+        let mount = Mount { source: path_text(&source)?, target: path_text(&target)?, read_only };
         self.0.insert(target, mount);
         Ok(())
     }
 
-    /// The host's file that the base shows at `target`, by a mount of it or of a folder above it.
+    /// The host's file that the user's mounts show at `target`, by a mount of it or of a folder above it.
     fn shown_at(&self, target: &Path) -> Option<PathBuf> {
         let (above, mount) = target.ancestors().find_map(|above| Some((above, self.0.get(above)?)))?;
         Some(Path::new(&mount.source).join(target.strip_prefix(above).ok()?).components().collect())
@@ -91,6 +91,6 @@ impl Mounts {
             dir.display()
         );
         self.insert(&dir, &dir, false)?;
-        text(&dir)
+        path_text(&dir)
     }
 }

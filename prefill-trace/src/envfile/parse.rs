@@ -5,15 +5,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-
 use cli_support::read_text;
 
-use super::KEY;
+use super::variables::KEY;
 
-const MOST_DEPTH: usize = 32;
-const MOST_FILES: usize = 1000;
+const MAX_DEPTH: usize = 32;
+const MAX_FILES: usize = 1000;
 /// Linux passes no more to a program.
-const MOST_BYTES: usize = 6 << 20;
+const MAX_BYTES: usize = 6 << 20;
 
 pub(super) fn read(file: &Path) -> Result<BTreeMap<String, String>> {
     let mut reader = Reader::default();
@@ -37,30 +36,32 @@ enum Statement {
 
 impl Reader {
     fn include(&mut self, file: &Path) -> Result<()> {
-        let (text, identity) = (read_text(file)?, file.canonicalize().unwrap_or(file.into()));
+        let text = read_text(file)?;
+        let identity = file.canonicalize().unwrap_or(file.into());
         self.files_read += 1;
-        ensure!(self.files_read <= MOST_FILES, "includes are past the limit of {MOST_FILES} in all");
+        ensure!(self.files_read <= MAX_FILES, "includes are past the limit of {MAX_FILES} in all");
         ensure!(
             !self.open.contains(&identity),
             "{} includes itself; remove one `source` of the cycle",
             file.display()
         );
-        ensure!(self.open.len() < MOST_DEPTH, "includes are nested past the limit of {MOST_DEPTH}");
+        ensure!(self.open.len() < MAX_DEPTH, "includes are nested past the limit of {MAX_DEPTH}");
         self.open.push(identity);
-        let (mut rest, mut line) = (text.as_str(), 1);
+        let mut rest = text.as_str();
+        let mut line = 1;
         while !rest.is_empty() {
-            let place = || format!("{} line {line}", file.display());
+            let location = || format!("{} line {line}", file.display());
             let mut cursor = Cursor { rest, variables: &self.variables, may_use_key: false, depth: 0 };
-            let statement = cursor.statement().with_context(place)?;
+            let statement = cursor.statement().with_context(location)?;
             let after = cursor.rest;
             match statement {
                 Some(Statement::Assign(name, value)) => {
                     self.assigned_bytes += name.len() + value.len();
-                    check_size(self.assigned_bytes).with_context(place)?;
+                    check_size(self.assigned_bytes).with_context(location)?;
                     self.variables.insert(name, value);
                 }
                 Some(Statement::Include(other)) => {
-                    self.include(&file.with_file_name("").join(other)).with_context(place)?
+                    self.include(&file.with_file_name("").join(other)).with_context(location)?
                 }
                 None => {}
             }
@@ -73,7 +74,7 @@ impl Reader {
 }
 
 fn check_size(bytes: usize) -> Result<()> {
-    ensure!(bytes <= MOST_BYTES, "the values are past the limit of {} MiB", MOST_BYTES >> 20);
+    ensure!(bytes <= MAX_BYTES, "the values are past the limit of {} MiB", MAX_BYTES >> 20);
     Ok(())
 }
 
@@ -96,7 +97,9 @@ enum Until {
 
 impl<'text> Cursor<'text, '_> {
     fn eat(&mut self, text: &str) -> bool {
-        self.rest.strip_prefix(text).map(|rest| self.rest = rest).is_some()
+        let Some(rest) = self.rest.strip_prefix(text) else { return false };
+        self.rest = rest;
+        true
     }
 
     fn take_while(&mut self, holds: impl Fn(char) -> bool) -> &'text str {
@@ -124,11 +127,15 @@ impl<'text> Cursor<'text, '_> {
         self.rest.is_empty() || self.rest.starts_with(['\n', '#'])
     }
 
+    /// Eats `word` and the blanks after it, unless it is the name in an assignment.
     fn keyword(&mut self, word: &str) -> bool {
-        let after = self.rest.strip_prefix(word).filter(|after| after.starts_with([' ', '\t']));
-        let after =
-            after.map(|after| after.trim_start_matches([' ', '\t'])).filter(|after| !after.starts_with('='));
-        after.map(|after| self.rest = after).is_some()
+        let Some(after) = self.rest.strip_prefix(word) else { return false };
+        let next_word = after.trim_start_matches([' ', '\t']);
+        let is_keyword = next_word.len() < after.len() && !next_word.starts_with('=');
+        if is_keyword {
+            self.rest = next_word;
+        }
+        is_keyword
     }
 
     /// Reads up to and including the end of a line.
@@ -139,20 +146,29 @@ impl<'text> Cursor<'text, '_> {
         } else if self.keyword("source") || self.keyword(".") {
             Some(Statement::Include(self.value()?))
         } else {
-            let (is_export, name) = (self.keyword("export"), self.name());
-            self.may_use_key = name == KEY;
-            self.blanks();
-            let value = match !name.is_empty() && self.eat("=") {
-                true => self.value()?,
-                false if is_export && !name.is_empty() && self.is_at_line_end() => self.defined(name)?,
-                false => bail!("expected NAME=value, `source FILE` or a comment; commands are never run"),
-            };
-            ensure!(!value.contains('\0'), "a variable cannot hold a NUL character; remove it");
-            Some(Statement::Assign(name.into(), value))
+            Some(self.assignment()?)
         };
         self.take_while(|c| c != '\n');
         self.eat("\n");
         Ok(statement)
+    }
+
+    fn assignment(&mut self) -> Result<Statement> {
+        const EXPECTED: &str = "expected NAME=value, `source FILE` or a comment; commands are never run";
+        let is_export = self.keyword("export");
+        let name = self.name();
+        ensure!(!name.is_empty(), EXPECTED);
+        self.may_use_key = name == KEY;
+        self.blanks();
+        let value = if self.eat("=") {
+            self.value()?
+        } else if is_export && self.is_at_line_end() {
+            self.defined(name)?
+        } else {
+            bail!(EXPECTED)
+        };
+        ensure!(!value.contains('\0'), "a variable cannot hold a NUL character; remove it");
+        Ok(Statement::Assign(name.into(), value))
     }
 
     fn value(&mut self) -> Result<String> {
@@ -166,8 +182,11 @@ impl<'text> Cursor<'text, '_> {
             .rest
             .strip_prefix('~')
             .is_some_and(|after| after.is_empty() || after.starts_with(['/', '\n', ' ']));
-        let home = if is_home && self.eat("~") { self.defined("HOME")? } else { String::new() };
-        Ok(home + &self.text(Until::LineEnd, true)?)
+        if is_home {
+            self.eat("~");
+            return Ok(self.defined("HOME")? + &self.text(Until::LineEnd, true)?);
+        }
+        self.text(Until::LineEnd, true)
     }
 
     /// A whole value that is JSON is taken as it stands.
@@ -176,16 +195,19 @@ impl<'text> Cursor<'text, '_> {
         values.next()?.ok()?;
         let (json, after) = self.rest.split_at(values.byte_offset());
         let after = after.trim_start_matches([' ', '\t']);
-        (after.is_empty() || after.starts_with(['\n', '#'])).then(|| self.rest = after)?;
+        if !after.is_empty() && !after.starts_with(['\n', '#']) {
+            return None;
+        }
+        self.rest = after;
         Some(json.into())
     }
 
     /// If not `is_used`, the text is only checked, as a default that does not apply is.
     fn text(&mut self, until: Until, is_used: bool) -> Result<String> {
         self.depth += 1;
-        ensure!(self.depth < MOST_DEPTH, "expansions are nested past the limit of {MOST_DEPTH}");
-        let (mut text, ends_with_line) =
-            (String::new(), matches!(until, Until::LineEnd | Until::LineEndKeepingQuotes));
+        ensure!(self.depth < MAX_DEPTH, "expansions are nested past the limit of {MAX_DEPTH}");
+        let mut text = String::new();
+        let ends_with_line = matches!(until, Until::LineEnd | Until::LineEndKeepingQuotes);
         let has_quoting = matches!(until, Until::LineEnd | Until::Brace);
         loop {
             let blanks = self.blanks();
@@ -206,7 +228,8 @@ impl<'text> Cursor<'text, '_> {
                 '\\' if until != Until::LineEndKeepingQuotes => match self.next() {
                     Some('\n') => {}
                     Some(escaped) if has_quoting || "\"\\$`".contains(escaped) => text.push(escaped),
-                    other => text.extend(['\\'].into_iter().chain(other)),
+                    Some(other) => text.extend(['\\', other]),
+                    None => text.push('\\'),
                 },
                 mark @ ('`' | '$') if mark == '`' || self.rest.starts_with('(') => {
                     bail!(
@@ -222,7 +245,8 @@ impl<'text> Cursor<'text, '_> {
     }
 
     fn expansion(&mut self, is_used: bool) -> Result<String> {
-        let (is_braced, name) = (self.eat("{"), self.name());
+        let is_braced = self.eat("{");
+        let name = self.name();
         if name.is_empty() && !is_braced {
             return Ok("$".into());
         }
@@ -233,7 +257,8 @@ impl<'text> Cursor<'text, '_> {
         if !name.is_empty() && (!is_braced || self.eat("}")) {
             return if is_used { self.defined(name) } else { Ok(String::new()) };
         }
-        let (has_default, set) = (self.eat(":-"), self.lookup(name).filter(|value| !value.is_empty()));
+        let has_default = self.eat(":-");
+        let set = self.lookup(name).filter(|value| !value.is_empty());
         ensure!(
             !name.is_empty() && (has_default || self.eat(":?")),
             "use $A, ${{A}}, ${{A:-default}} or ${{A:?message}}"
@@ -250,5 +275,41 @@ impl<'text> Cursor<'text, '_> {
     fn defined(&self, name: &str) -> Result<String> {
         self.lookup(name)
             .with_context(|| format!("{name} is not defined; set it, or write ${{{name}:-default}}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The value that a line assigns, when `A` is `1 2`.
+    fn assigned(line: &str) -> Result<String> {
+        let variables = BTreeMap::from([("A".into(), "1 2".into())]);
+        match (Cursor { rest: line, variables: &variables, may_use_key: false, depth: 0 }).statement()? {
+            Some(Statement::Assign(_, value)) => Ok(value),
+            _ => bail!("it is no assignment"),
+        }
+    }
+
+    #[test]
+    fn quotes_and_expansions_are_read_as_a_shell_would() {
+        for (line, expected) in [
+            (r#"B='$A'"$A"\$"#, "$A1 2$"),
+            (r#"B="\n\"" # note"#, r#"\n""#),
+            ("B=${A:-$NEVER_SET}#x", "1 2#x"),
+            (r#"B={"k": "$A"}"#, r#"{"k": "$A"}"#),
+            (r#"B={"k": $A}"#, r#"{"k": 1 2}"#),
+            ("source = x", "x"),
+            ("export A", "1 2"),
+        ] {
+            assert_eq!(assigned(line).unwrap(), expected, "{line}");
+        }
+    }
+
+    #[test]
+    fn commands_and_open_quotes_are_refused() {
+        for line in ["B=$(date)", "B=`date`", "echo A", "B='x", "B=${A"] {
+            assert!(assigned(line).is_err(), "{line}");
+        }
     }
 }

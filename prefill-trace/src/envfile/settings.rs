@@ -8,13 +8,13 @@ use cli_support::say;
 use trace_runtime::__private::{VARIABLES, settings_from};
 use trace_runtime::Mode;
 
-use super::is_ours;
+use super::variables::is_ours;
 
-/// A name this close to one of ours is a slip. Any other may be the user's own variable.
+/// A name this close to one of ours is a typo. Any other may be the user's own variable.
 const MAX_TYPOS: usize = 2;
 
 pub(super) fn is_serving(variables: &BTreeMap<String, String>) -> bool {
-    // Alone, so that another setting's mistake does not hide it.
+    // Only the mode is read, so that a mistake in another setting does not hide it.
     let only_mode = |name: &str| variables.get(name).filter(|_| name == "PREFILL_TRACE_MODE").map(Into::into);
     settings_from(&only_mode).is_ok_and(|settings| settings.mode == Mode::Serve)
 }
@@ -23,11 +23,10 @@ pub(super) fn check_values(variables: &BTreeMap<String, String>) -> Result<()> {
     Ok(settings_from(&|name| variables.get(name).map(Into::into)).map(drop)?)
 }
 
-/// Refuses a slip if `is_strict`, and otherwise only names it.
+/// Refuses a typo if `is_strict`, and otherwise only names it.
 pub(super) fn check_names(variables: &BTreeMap<String, String>, is_strict: bool) -> Result<()> {
     for name in variables.keys().filter(|name| !VARIABLES.contains(&name.as_str())) {
-        let typos = |known: &&str| strsim::damerau_levenshtein(&name.to_uppercase(), known);
-        match VARIABLES.into_iter().min_by_key(typos).filter(|known| typos(known) <= MAX_TYPOS) {
+        match intended_name(name) {
             Some(meant) => {
                 let message = format!("{name} is not a setting; did you mean {meant}?");
                 ensure!(!is_strict, message);
@@ -38,4 +37,20 @@ pub(super) fn check_names(variables: &BTreeMap<String, String>, is_strict: bool)
         }
     }
     Ok(())
+}
+
+fn intended_name(name: &str) -> Option<&'static str> {
+    let typos = |known: &&str| strsim::damerau_levenshtein(&name.to_uppercase(), known);
+    VARIABLES.into_iter().min_by_key(typos).filter(|known| typos(known) <= MAX_TYPOS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::intended_name;
+
+    #[test]
+    fn up_to_two_typos_in_any_case_name_a_setting() {
+        assert_eq!(intended_name("prefil_trace_mdoe"), Some("PREFILL_TRACE_MODE"));
+        assert_eq!(intended_name("PREFIL_TRCE_MDOE"), None);
+    }
 }

@@ -1,13 +1,20 @@
 //! Runs a child as if this process were not in between: each signal reaches it once, and it does not
 //! outlive this process.
+//!
+//! `signal-hook` receives the signals. It cannot say whether one was ignored when this process started, or
+//! whether it went to the whole process group, so `is_ignored` and `witness` find that out.
 
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command, ExitStatus, Output};
+use std::process::{Child, Command, ExitStatus, Output, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use nix::errno::Errno;
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, getpgid, getpgrp, getppid};
 use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::Signals;
 
@@ -16,7 +23,7 @@ use super::witness::Witness;
 const FORWARDED: [i32; 7] = [SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
 
 struct Running {
-    pid: libc::pid_t,
+    pid: Pid,
     witness: Witness,
 }
 
@@ -33,7 +40,7 @@ pub(super) fn run(command: &mut Command) -> Result<Output> {
         forward_signals().context("cannot pass signals on to the command")?;
         let witness = Witness::start(&FORWARDED);
         let child = spawn(command)?;
-        *running = Some(Running { pid: child.id() as libc::pid_t, witness });
+        *running = Some(Running { pid: Pid::from_raw(child.id() as i32), witness });
         child
     };
     let output = child.wait_with_output();
@@ -41,30 +48,35 @@ pub(super) fn run(command: &mut Command) -> Result<Output> {
     Ok(output?)
 }
 
+/// Runs a tool such as `cargo metadata`, and returns its stdout.
+pub(super) fn stdout_of(command: &mut Command) -> Result<String> {
+    let output = spawn(command.stdin(Stdio::null()).stdout(Stdio::piped()))?.wait_with_output()?;
+    ensure!(output.status.success(), "{} failed; its error is above", command.get_program().display());
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
 /// Starts a child that is killed if this process is. Call it on the main thread.
-pub(super) fn spawn(command: &mut Command) -> Result<Child> {
-    let parent = std::process::id() as libc::pid_t;
+fn spawn(command: &mut Command) -> Result<Child> {
+    let parent = Pid::this();
     // SAFETY: the closure makes only calls that are allowed between fork and exec.
     let child = unsafe { keep_sigpipe(command).pre_exec(move || die_with(parent)) }.spawn();
     child.with_context(|| cannot_start(command))
 }
 
-fn die_with(parent: libc::pid_t) -> io::Result<()> {
-    // SAFETY: neither call takes a pointer.
-    let is_orphan = unsafe {
-        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-        libc::getppid() != parent
-    };
-    if is_orphan { Err(io::Error::from_raw_os_error(libc::ESRCH)) } else { Ok(()) }
+fn die_with(parent: Pid) -> io::Result<()> {
+    // A sandbox may forbid this call, and the command must still start there.
+    let _ = set_pdeathsig(Signal::SIGKILL);
+    let has_parent_died = getppid() != parent;
+    if has_parent_died { Err(Errno::ESRCH.into()) } else { Ok(()) }
 }
 
 /// Replaces this process with the command. It returns only if that fails.
-pub(super) fn become_command(command: &mut Command) -> anyhow::Error {
+pub(super) fn exec(command: &mut Command) -> anyhow::Error {
     anyhow::Error::new(keep_sigpipe(command).exec()).context(cannot_start(command))
 }
 
-/// systemd starts services with SIGPIPE ignored. Rust ignores it before `main` in any case, and then
-/// resets it for every command, so how it was inherited is noted earlier still.
+/// Has the command ignore SIGPIPE if this process was started so, as systemd starts services. Rust's
+/// runtime overwrites that setting before `main`, so a function in `.init_array` reads it first.
 fn keep_sigpipe(command: &mut Command) -> &mut Command {
     static WAS_IGNORED: AtomicBool = AtomicBool::new(false);
     extern "C" fn note_inherited() {
@@ -92,13 +104,18 @@ fn cannot_start(command: &Command) -> String {
 fn forward_signals() -> io::Result<()> {
     static IS_FORWARDING: OnceLock<()> = OnceLock::new();
     if IS_FORWARDING.set(()).is_ok() {
-        // Under nohup the child must inherit the ignoring.
+        // A signal that is ignored, as under nohup, gets no handler, so that the child ignores it too.
         let mut signals = Signals::new(FORWARDED.into_iter().filter(|&signal| !is_ignored(signal)))?;
-        std::thread::Builder::new().spawn(move || signals.forever().for_each(forward))?;
+        std::thread::Builder::new().spawn(move || {
+            for signal in signals.forever() {
+                forward(signal);
+            }
+        })?;
     }
     Ok(())
 }
 
+/// Neither signal-hook nor nix can read a signal's action without also setting it.
 fn is_ignored(signal: i32) -> bool {
     // SAFETY: zeros are a valid `sigaction`, and a null action only asks.
     unsafe {
@@ -115,13 +132,10 @@ fn forward(signal: i32) {
         let _ = signal_hook::low_level::emulate_default_handler(signal);
         return;
     };
-    // SAFETY: none of these calls takes a pointer.
-    unsafe {
-        // A second Ctrl-C makes servers quit at once.
-        let has_it_already = libc::getpgid(*pid) == libc::getpgrp() && witness.also_got(signal);
-        if !has_it_already {
-            libc::kill(*pid, signal);
-        }
+    // A signal to the whole group must not arrive twice: a second Ctrl-C makes servers quit at once.
+    let has_it_already = getpgid(Some(*pid)) == Ok(getpgrp()) && witness.also_got(signal);
+    if !has_it_already && let Ok(signal) = Signal::try_from(signal) {
+        let _ = kill(*pid, signal);
     }
 }
 

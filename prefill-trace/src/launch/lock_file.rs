@@ -4,13 +4,20 @@
 //! contents too, and writes them once this process is gone, unless it was dismissed.
 
 use std::io::{self, BufRead, Write};
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{ChildStdin, Command, Stdio};
 
 use anyhow::{Context, Result};
 use cli_support::say;
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::signal::kill;
+use nix::unistd::{ForkResult, Pid, fork, setsid};
+use rustix::process::{PidfdFlags, pidfd_open};
 use serde::{Deserialize, Serialize};
+
+const POLL_INTERVAL_MS: u16 = 100;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct LockFile {
@@ -61,13 +68,10 @@ impl Drop for Restore {
 fn start_guard(original: &LockFile) -> Result<ChildStdin> {
     // A second fork leaves the guard no child of the engine, and out of reach of its group's signals.
     let detach = || {
-        // SAFETY: these calls are allowed between fork and exec.
-        unsafe {
-            match libc::fork() {
-                0 => libc::setsid(),
-                -1 => return Err(io::Error::last_os_error()),
-                _ => libc::_exit(0),
-            }
+        // SAFETY: only `setsid` and `_exit` follow, which are allowed between fork and exec.
+        match unsafe { fork() }? {
+            ForkResult::Child => setsid()?,
+            ForkResult::Parent { .. } => unsafe { libc::_exit(0) },
         };
         Ok(())
     };
@@ -83,17 +87,24 @@ fn start_guard(original: &LockFile) -> Result<ChildStdin> {
 }
 
 /// The guard's own work. `owner` is the process whose end it waits for.
-pub(crate) fn guard_lock_file(owner: libc::pid_t) -> Result<()> {
-    // SAFETY: this call takes no pointer.
-    let handle = unsafe { libc::syscall(libc::SYS_pidfd_open, owner, 0) } as libc::c_int;
+pub(crate) fn guard_lock_file(owner: i32) -> Result<()> {
+    // There is none before Linux 5.3.
+    let pidfd =
+        rustix::process::Pid::from_raw(owner).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
     let mut lines = io::stdin().lock().lines();
     let original: LockFile = serde_json::from_str(&lines.next().context("it was given no lock file")??)?;
-    if lines.next().is_some() {
+    let is_dismissed = lines.next().is_some();
+    if is_dismissed {
         return Ok(());
     }
     // The pipe also closes when the owner becomes the engine, and cargo then still needs the patched file.
-    let mut ending = libc::pollfd { fd: handle, events: libc::POLLIN, revents: 0 };
-    // SAFETY: `ending` is one valid entry. Without a handle, as before Linux 5.3, the call only sleeps.
-    while unsafe { libc::kill(owner, 0) == 0 && libc::poll(&mut ending, 1, 100) <= 0 } {}
+    let mut exits: Vec<_> = pidfd.iter().map(|pidfd| PollFd::new(pidfd.as_fd(), PollFlags::POLLIN)).collect();
+    while kill(Pid::from_raw(owner), None).is_ok() {
+        // With no pidfd this only sleeps.
+        let has_exited = poll(&mut exits, POLL_INTERVAL_MS).is_ok_and(|ready| ready > 0);
+        if has_exited {
+            break;
+        }
+    }
     Ok(original.write()?)
 }

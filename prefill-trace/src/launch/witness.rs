@@ -1,4 +1,4 @@
-//! Tells a signal to the whole process group from one to this process alone.
+//! Finds out whether a signal was sent to the whole process group, or to this process alone.
 //!
 //! Linux does not say which it was. So an idle `cat` joins the group with the signals blocked, and what
 //! is pending for it has reached the command too. It is another program, so that `pkill prefill-trace`
@@ -8,11 +8,13 @@ use std::collections::HashMap;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
-use std::{fs, mem, ptr, thread};
+use std::{fs, thread};
 
-/// How far apart one sending may reach two processes. systemd signals a service's one by one.
-const SAME_SENDING: Duration = Duration::from_millis(250);
-const LOOK_INTERVAL: Duration = Duration::from_millis(2);
+use nix::sys::signal::{SigSet, Signal};
+
+/// How far apart one signal may reach two processes, since systemd signals them one by one.
+const MAX_DELIVERY_GAP: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 pub(super) struct Witness {
     signals: &'static [i32],
@@ -31,13 +33,14 @@ impl Witness {
         let asked = Instant::now();
         loop {
             self.collect();
-            if self.last_seen.get(&signal).is_some_and(|seen| asked.duration_since(*seen) < SAME_SENDING) {
+            let last_seen = self.last_seen.get(&signal);
+            if last_seen.is_some_and(|&seen| asked.duration_since(seen) < MAX_DELIVERY_GAP) {
                 return true;
             }
-            if asked.elapsed() >= SAME_SENDING {
+            if asked.elapsed() >= MAX_DELIVERY_GAP {
                 return false;
             }
-            thread::sleep(LOOK_INTERVAL);
+            thread::sleep(POLL_INTERVAL);
         }
     }
 
@@ -46,33 +49,28 @@ impl Witness {
         let Some(used) = self.listener.take_if(|listener| listener.pending() != 0) else { return };
         self.listener = Listener::start(self.signals);
         let pending = used.pending();
-        let got = self.signals.iter().filter(|&signal| pending & (1 << (signal - 1)) != 0);
-        self.last_seen.extend(got.map(|&signal| (signal, Instant::now())));
+        for &signal in self.signals {
+            if pending & (1 << (signal - 1)) != 0 {
+                self.last_seen.insert(signal, Instant::now());
+            }
+        }
     }
 }
 
-/// It ends when its stdin closes, and so never outlives this process.
+/// The `cat`. It ends when its stdin closes, and so never outlives this process.
 struct Listener(Child);
 
 impl Listener {
     fn start(signals: &'static [i32]) -> Option<Self> {
         let mut cat = Command::new("cat");
         cat.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        // SAFETY: zeros are an empty set, and these calls are allowed between fork and exec.
-        unsafe {
-            cat.pre_exec(move || {
-                let mut blocked = mem::zeroed();
-                for &signal in signals {
-                    libc::sigaddset(&mut blocked, signal);
-                }
-                libc::sigprocmask(libc::SIG_BLOCK, &blocked, ptr::null_mut());
-                Ok(())
-            })
-        };
+        let blocked: SigSet = signals.iter().filter_map(|&signal| Signal::try_from(signal).ok()).collect();
+        // SAFETY: setting the signal mask is allowed between fork and exec.
+        unsafe { cat.pre_exec(move || Ok(blocked.thread_block()?)) };
         cat.spawn().ok().map(Self)
     }
 
-    /// Bit 0 stands for signal 1.
+    /// Its pending signals, as a mask in which bit 0 stands for signal 1.
     fn pending(&self) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.0.id())).unwrap_or_default();
         let mask = status.lines().find_map(|line| line.strip_prefix("ShdPnd:"));

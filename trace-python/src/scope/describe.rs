@@ -19,6 +19,7 @@ use super::innermost::{self, Innermost};
 use crate::errors::{contained, contained_when_serving, evaluate, or_else};
 use crate::{hooks, values};
 
+/// What warnings call a chunk, where they would give a span's phase.
 const CHUNK: &str = "a chunk";
 
 pub(crate) struct Details {
@@ -62,10 +63,11 @@ impl Details {
         kind: RowKind,
         mut add: Option<impl FnMut(&str, Value<'_>)>,
     ) -> PyResult<()> {
+        let Some(fields) = &self.fields else { return Ok(()) };
         // An overlay's names were checked when it was built.
-        let Some(fields) = self.fields.as_ref().filter(|_| add.is_some() || !self.is_lazy) else {
+        if self.is_lazy && add.is_none() {
             return Ok(());
-        };
+        }
         for (name, object) in fields.bind(py) {
             let name = name.cast::<PyString>()?.to_str()?;
             if !self.is_lazy && is_reserved_field(name, kind) {
@@ -193,12 +195,14 @@ fn declare_groups(groups: &Bound<'_, PyDict>, is_last_try: bool) -> PyResult<()>
     let py = groups.py();
     for (group, position) in groups {
         let group = group.cast::<PyString>()?.to_str()?;
-        let declared = evaluate(&position).and_then(|position| position.extract());
-        let declared = declared.map(|position| declare_group_rank(group, position));
-        if is_last_try {
-            contained(py, group, CHUNK, declared)?;
+        let position = evaluate(&position).and_then(|position| position.extract());
+        let position = if is_last_try {
+            contained(py, group, CHUNK, position)?
         } else {
-            or_else(py, declared, || Ok(()))?;
+            or_else(py, position.map(Some), || Ok(None))?
+        };
+        if let Some(position) = position {
+            declare_group_rank(group, position);
         }
     }
     Ok(())
@@ -239,17 +243,19 @@ pub(crate) fn note(py: Python<'_>, phase: &str, fields: Option<Py<PyDict>>) -> P
 #[pyfunction]
 pub(crate) fn notes(result: &Bound<'_, PyAny>, phase: &str, tables: &Bound<'_, PyAny>) -> PyResult<()> {
     let py = result.py();
-    let nothing_more = Details { fields: None, stream: None, is_lazy: true };
+    let no_fields = Details { fields: None, stream: None, is_lazy: true };
     let write_all = || {
-        if !is_active() || nothing_more.builder(py, &innermost::find(py)?, phase)?.is_none() {
+        if !is_active() || no_fields.builder(py, &innermost::find(py)?, phase)?.is_none() {
             return Ok(());
         }
         // Reading an iterator would leave it empty for the engine.
         if result.hasattr(pyo3::intern!(py, "__next__"))? {
             return Err(PyValueError::new_err("the result is an iterator, which a note must not consume"));
         }
-        let mut tables = tables.call1((result,))?.try_iter()?;
-        tables.try_for_each(|table| write_note(py, phase, Some(table?.cast_into()?.unbind()), true))
+        for table in tables.call1((result,))?.try_iter()? {
+            write_note(py, phase, Some(table?.cast_into()?.unbind()), true)?;
+        }
+        Ok(())
     };
     contained(py, "each", phase, write_all()).map(drop)
 }

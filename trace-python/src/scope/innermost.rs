@@ -23,8 +23,8 @@ const GENERATOR_FLAGS: u32 = 0x20 | 0x200;
 pub(crate) struct Links {
     /// What was innermost in the same context, or the same generator, when it opened.
     outer: Option<Py<Scope>>,
-    /// The address of the generator's scope that it opened under, if any.
-    under: Option<usize>,
+    /// The address of the generator's scope that was innermost when it opened, if any.
+    generator_scope: Option<usize>,
     /// The address of the generator frame that owns it.
     pub(crate) generator: Option<usize>,
 }
@@ -113,9 +113,10 @@ impl<'py> Innermost<'py> {
         self.in_generator.as_ref().map(|scope| scope.as_ptr() as usize)
     }
 
+    /// The context's scope is the inner one only if it opened inside the generator's.
     fn scope(&self) -> Option<&Bound<'py, Scope>> {
         let is_inner = |scope: &&Bound<'_, Scope>| {
-            self.in_generator.is_none() || scope.borrow().links.under == self.generator_address()
+            self.in_generator.is_none() || scope.borrow().links.generator_scope == self.generator_address()
         };
         self.in_context.as_ref().filter(is_inner).or(self.in_generator.as_ref())
     }
@@ -133,9 +134,9 @@ impl<'py> Innermost<'py> {
     /// Makes `scope` the innermost, in the context or in a generator's frame.
     pub(crate) fn push(self, scope: &Bound<'py, Scope>, generator: Option<usize>) -> PyResult<()> {
         let py = scope.py();
-        let under = self.generator_address();
+        let generator_scope = self.generator_address();
         let outer = generator.map_or(self.in_context, |frame| latest_of(py, frame));
-        scope.borrow_mut().links = Links { outer: outer.map(Bound::unbind), under, generator };
+        scope.borrow_mut().links = Links { outer: outer.map(Bound::unbind), generator_scope, generator };
         let Some(frame) = generator else {
             return variable(py)?.set.bind(py).call1((scope,)).map(drop);
         };
@@ -146,8 +147,8 @@ impl<'py> Innermost<'py> {
     }
 }
 
-/// Unlinks a scope that has closed. The context variable may go on naming it, since closed scopes
-/// are passed over, and it may be another context's by now.
+/// Unlinks a scope that has closed. The context variable is not reset: lookups skip closed scopes, and a
+/// scope may close in another context than the one that it opened in.
 pub(crate) fn pop(scope: &Bound<'_, Scope>) {
     let mut state = scope.borrow_mut();
     let generator = state.links.generator;
@@ -172,11 +173,12 @@ pub(crate) fn calling_generator(py: Python<'_>) -> PyResult<Option<usize>> {
     if flags & GENERATOR_FLAGS == 0 {
         return Ok(None);
     }
-    let driver = frames(py)
-        .nth(1)
-        .map(|driver| driver.getattr(intern!(py, "f_code"))?.getattr(intern!(py, "co_name")));
-    let is_manager = driver
-        .transpose()?
-        .is_some_and(|name| ["__enter__", "__aenter__"].iter().any(|enter| name.eq(enter).unwrap_or(false)));
-    Ok((!is_manager).then_some(frame.as_ptr() as usize))
+    if let Some(caller) = frames(py).nth(1) {
+        let name = caller.getattr(intern!(py, "f_code"))?.getattr(intern!(py, "co_name"))?;
+        let is_manager = ["__enter__", "__aenter__"].iter().any(|enter| name.eq(enter).unwrap_or(false));
+        if is_manager {
+            return Ok(None);
+        }
+    }
+    Ok(Some(frame.as_ptr() as usize))
 }

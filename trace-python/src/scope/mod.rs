@@ -5,11 +5,12 @@
 
 pub(crate) mod describe;
 pub(crate) mod innermost;
+pub(crate) mod timed;
 
 use pyo3::exceptions::{PyGeneratorExit, PyRuntimeError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyString, PyTuple};
+use pyo3::types::{PyDict, PyString};
 use trace_runtime::__private::{OpenSpan, SpanContext, is_active};
 
 use crate::errors::contained_when_serving;
@@ -47,11 +48,12 @@ impl Scope {
         self.span.as_ref()?.context()
     }
 
+    /// `generator` finds the generator frame that will own the scope, if there is one.
     fn open(scope: &Bound<'_, Self>, generator: impl FnOnce() -> PyResult<Option<usize>>) -> PyResult<()> {
         let py = scope.py();
         let plan = scope.borrow_mut().plan.take();
         let opened = match &plan {
-            Some(plan) => Self::carry_out(scope, plan, generator),
+            Some(plan) => Self::start(scope, plan, generator),
             None => Err(PyRuntimeError::new_err("a span or chunk can be entered once; make a new one")),
         };
         opened.or_else(|error| {
@@ -64,7 +66,7 @@ impl Scope {
         })
     }
 
-    fn carry_out(
+    fn start(
         scope: &Bound<'_, Self>,
         plan: &Plan,
         generator: impl FnOnce() -> PyResult<Option<usize>>,
@@ -125,9 +127,10 @@ impl Scope {
         _error: &Bound<'_, PyAny>,
         _traceback: &Bound<'_, PyAny>,
     ) -> bool {
-        // A generator that its caller stops reading has not failed.
         if is_active() {
-            Self::close(scope, !kind.is_none() && !kind.is(scope.py().get_type::<PyGeneratorExit>()));
+            // A generator that its caller stops reading has not failed.
+            let failed = !kind.is_none() && !kind.is(scope.py().get_type::<PyGeneratorExit>());
+            Self::close(scope, failed);
         }
         false
     }
@@ -201,7 +204,7 @@ pub(crate) fn begin(chunk: &Bound<'_, PyAny>) -> PyResult<()> {
     if !is_active() {
         return Ok(());
     }
-    // Under torch.compile it is a stand-in.
+    // Under torch.compile it is a `nullcontext`, and there is nothing to open.
     let Ok(chunk) = chunk.cast::<Scope>() else { return Ok(()) };
     let py = chunk.py();
     let execution = innermost::find(py)?.scopes().find(|scope| scope.borrow().is_execution);
@@ -216,37 +219,4 @@ pub(crate) fn begin(chunk: &Bound<'_, PyAny>) -> PyResult<()> {
         Scope::close(earlier.bind(py), false);
     }
     Scope::open(chunk, || Ok(execution.borrow().links.generator))
-}
-
-/// Calls a function inside a scope. Being native, it adds no frame to the stack.
-#[pyclass(module = "prefill_trace", frozen)]
-struct Timed {
-    callee: Py<PyAny>,
-    scope: Py<Scope>,
-}
-
-#[pymethods]
-impl Timed {
-    #[pyo3(signature = (*args, **kwargs))]
-    fn __call__<'py>(
-        &self,
-        args: &Bound<'py, PyTuple>,
-        kwargs: Option<&Bound<'py, PyDict>>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let scope = self.scope.bind(args.py());
-        Scope::open(scope, || Ok(None))?;
-        let result = self.callee.bind(args.py()).call(args, kwargs);
-        Scope::close(scope, result.is_err());
-        result
-    }
-}
-
-#[pyfunction]
-pub(crate) fn timed(callee: Py<PyAny>, scope: Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
-    if !is_active() {
-        return Ok(callee);
-    }
-    let py = scope.py();
-    let Ok(scope) = scope.cast_into::<Scope>() else { return Ok(callee) };
-    Ok(Py::new(py, Timed { callee, scope: scope.unbind() })?.into_any())
 }

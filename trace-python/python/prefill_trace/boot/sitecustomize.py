@@ -47,12 +47,23 @@ class OverlayLoader(SourceFileLoader):
 class OverlayFinder:
     def __init__(self) -> None:
         files = json.loads(read(os.path.join(TREE, "overlay.json")))["files"]
-        self.files = [file for file in files if "inserted" in file]
+        self.files: list[dict[str, str]] = [file for file in files if "inserted" in file]
         self.last_names = {self.module_name(file["path"]).rpartition(".")[2] for file in self.files}
 
     @staticmethod
     def module_name(path: str) -> str:
         return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+    def file_of(self, name: str) -> dict[str, str] | None:
+        """The manifest's record of the instrumented file for a module."""
+        for file in self.files:
+            if self.module_name(file["path"]) == name:
+                return file
+        # The tree's paths may start with a folder such as `src`, which is no part of the name.
+        for file in self.files:
+            if self.module_name(file["path"]).endswith(f".{name}"):
+                return file
+        return None
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
@@ -61,9 +72,7 @@ class OverlayFinder:
             return PathFinder.find_spec(name, [TREE])
         if name.rpartition(".")[2] not in self.last_names:
             return None
-        # The tree's paths may start with a folder such as `src`, which is no part of the name.
-        file = next((f for f in self.files if f".{self.module_name(f['path'])}".endswith(f".{name}")), None)
-        file = next((f for f in self.files if self.module_name(f["path"]) == name), file)
+        file = self.file_of(name)
         if file is None:
             return None
         others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))

@@ -1,0 +1,91 @@
+//! `prefill-trace diff`: compares two runs, or several pairs of runs.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use cli_support::{Answer, plain, say};
+use trace_report::{Diff, PhaseChange, ReadError, Trace, Verdict};
+
+use crate::arguments::input::Filters;
+use crate::arguments::numbers::amount;
+use crate::{output_file, present};
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// The trace from before the change: a file or a folder
+    base: PathBuf,
+    /// The trace from after it
+    new: PathBuf,
+    /// Further pairs of runs. With five or more, a machine that was slow for a whole run is not taken for a change
+    #[arg(value_name = "BASE NEW")]
+    more: Vec<PathBuf>,
+    /// Exit with 1 if a phase is slower, and by more than this
+    #[arg(long, value_name = "PERCENT", value_parser = amount('%'))]
+    fail_over: Option<f64>,
+    /// Call a phase the same unless its whole interval is further than this from no change
+    #[arg(long, value_name = "PERCENT", default_value_t = 1.0, value_parser = amount('%'))]
+    threshold: f64,
+    /// Which run of BASE to read, if it holds several
+    #[arg(long, value_name = "RUN")]
+    base_run: Option<String>,
+    /// Which run of NEW to read, if it holds several
+    #[arg(long, value_name = "RUN")]
+    new_run: Option<String>,
+    /// Also write the comparison as one offline web page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+pub(super) fn run(options: &Options) -> Result<Answer> {
+    let (more_pairs, unpaired) = options.more.as_chunks();
+    ensure!(unpaired.is_empty(), "the traces must come in pairs: BASE NEW BASE NEW ..");
+    let read_base = |path| read(path, options.base_run.as_deref(), "--base-run", &options.filters);
+    let read_new = |path| read(path, options.new_run.as_deref(), "--new-run", &options.filters);
+    let base = read_base(&options.base)?;
+    let new = read_new(&options.new)?;
+    let mut repeats = vec![base.diff(&new, options.threshold)];
+    for [base, new] in more_pairs {
+        repeats.push(read_base(base)?.diff(&read_new(new)?, options.threshold));
+    }
+    let diff = Diff::over_repeats(repeats).context("there is no pair of runs")?;
+    if let Some(file) = &options.html {
+        let page = present::diff_page(&diff, &base, &new)?;
+        output_file::write(file, &[&base, &new], |out| out.write_all(page.as_bytes()))?;
+    }
+    let mut answer = Answer::new(&diff, options.json, || present::diff(&diff).to_string())?;
+    if let Some(limit) = options.fail_over {
+        answer.status = check_limit(&diff, limit);
+    }
+    Ok(answer)
+}
+
+/// `run_flag` is the option that picks this trace's run, which an error must name in place of `--run`.
+fn read(path: &Path, run: Option<&str>, run_flag: &str, filters: &Filters) -> Result<Trace> {
+    let explain = |error| match error {
+        ReadError::WhichRun { .. } => anyhow!("{}", error.to_string().replace("--run", run_flag)),
+        error => error.into(),
+    };
+    let trace = Trace::read(&[path.to_owned()], run, filters.filter());
+    trace.map_err(explain).with_context(|| path.display().to_string())
+}
+
+/// Returns the exit status for `--fail-over`, and says why if it is not 0.
+fn check_limit(diff: &Diff, limit: f64) -> u8 {
+    let is_over =
+        |change: &&PhaseChange| change.verdict == Verdict::Slower && change.delta_percent > Some(limit);
+    let over: Vec<_> = diff.phases.iter().filter(is_over).map(|change| plain(&change.phase)).collect();
+    if !over.is_empty() {
+        say(format_args!("Slower by more than {limit}%: {}", over.join(", ")));
+        return 1;
+    }
+    if diff.phases.iter().all(|change| change.low_percent.is_none()) {
+        say("error: too few chunks are of like shape for --fail-over to judge; run the same prompts in both");
+        return 2;
+    }
+    0
+}

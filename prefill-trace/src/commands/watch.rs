@@ -1,0 +1,77 @@
+//! `prefill-trace watch`: looks at a live job from outside.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use cli_support::say;
+use trace_report::{ReadError, Status};
+
+use crate::arguments::numbers::amount;
+use crate::{output_file, present};
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// The trace folder. Add the flight rings' folder if the engine sees that under another path
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Watch only the runs of this name, the run of this number, or `latest` [default: every server that has not been replaced]
+    #[arg(long)]
+    run: Option<String>,
+    /// Call a rank stalled once its open work has not moved for this long
+    #[arg(long, value_name = "SECONDS", default_value_t = 30.0, value_parser = amount('s'))]
+    stall_after: f64,
+    /// How long to wait between looks
+    #[arg(long, value_name = "SECONDS", default_value_t = 1.0, value_parser = amount('s'))]
+    interval: f64,
+    /// Look once, and exit
+    #[arg(long)]
+    once: bool,
+    /// Print JSON, on one line for each look
+    #[arg(long)]
+    json: bool,
+    /// Keep this file up to date for node_exporter's textfile collector
+    #[arg(long, value_name = "FILE")]
+    prometheus: Option<PathBuf>,
+}
+
+pub(super) fn run(options: &Options) -> Result<()> {
+    const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
+    let redraws = !options.once && !options.json && io::stdout().is_terminal();
+    let stall_after = Duration::from_secs_f64(options.stall_after);
+    let mut last_complaint = String::new();
+    loop {
+        let status = match Status::read(&options.paths, options.run.as_deref(), stall_after) {
+            Ok(status) => Some(status),
+            // The engine may be yet to start.
+            Err(error) if !options.once && !matches!(error, ReadError::NewerFormat { .. }) => {
+                let complaint = error.to_string();
+                if complaint != last_complaint {
+                    say(format_args!("waiting: {complaint}"));
+                    last_complaint = complaint;
+                }
+                None
+            }
+            Err(error) => return Err(error.into()),
+        };
+        if let Some(file) = &options.prometheus {
+            output_file::write(file, &[], |out| {
+                out.write_all(present::prometheus(status.as_ref()).as_bytes())
+            })?;
+        }
+        if let Some(status) = &status {
+            last_complaint.clear();
+            let text = if options.json {
+                serde_json::to_string(status)?
+            } else {
+                present::status(status).to_string()
+            };
+            writeln!(io::stdout(), "{}{text}", if redraws { CLEAR_SCREEN } else { "" })?;
+        }
+        if options.once {
+            return Ok(());
+        }
+        std::thread::sleep(Duration::from_secs_f64(options.interval.max(0.05)));
+    }
+}
