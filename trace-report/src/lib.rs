@@ -14,50 +14,38 @@
 
 #![warn(missing_docs)]
 
-mod batches;
-mod collectives;
+mod analysis;
 mod diff;
+mod error;
 mod export;
-mod filter;
 mod fit;
 mod model;
-mod names;
-mod omissions;
-mod pairing;
-mod phases;
-mod plans;
-mod prefix;
-mod problems;
-mod rates;
 mod read;
-mod regression;
-mod repeats;
 mod report;
-mod request;
+mod row;
 mod runs;
-mod slow;
+mod source;
 mod statistics;
 mod watch;
-mod whereabouts;
 
-pub use collectives::{Collective, Straggler};
+pub use analysis::collectives::{Collective, Straggler};
+pub use analysis::phases::{HeatCell, LayerPhases, PhaseSummary, RankPhases};
+pub use analysis::prefix::{PhaseCost, PrefixRange};
+pub use analysis::rates::{LaunchBound, Throughput};
+pub use analysis::request::{RequestChunk, RequestPath};
+pub use analysis::slow::{Growth, SlowChunk};
 pub use diff::{Diff, PhaseChange, Verdict};
+pub use error::ReadError;
 pub use export::Format;
-pub use filter::Filter;
 pub use fit::{Fit, PhaseFit, PhasePrediction, Prediction};
+pub use model::filter::Filter;
+pub use model::last_seen::{GpuPosition, LastSeen, Position};
+pub use model::plans::Plans;
 pub use model::{Clock, Layer, Trace};
-pub use phases::{HeatCell, LayerPhases, PhaseSummary, RankPhases};
-pub use plans::Plans;
-pub use prefix::{PhaseCost, PrefixRange};
-pub use rates::{LaunchBound, Throughput};
-pub use read::ReadError;
-pub use read::tail::RecentPhase;
 pub use report::{Report, Skipped};
-pub use request::{RequestChunk, RequestPath};
 pub use runs::Leftovers;
-pub use slow::{Growth, SlowChunk};
+pub use runs::tail::RecentPhase;
 pub use watch::{RankState, RankStatus, Run, Status, StuckOn};
-pub use whereabouts::{GpuPosition, LastSeen, Position};
 
 /// What the `prefill-trace` command needs besides. It may change in any release.
 #[doc(hidden)]

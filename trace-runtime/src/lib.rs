@@ -65,7 +65,7 @@ pub mod __private {
     pub use crate::api::ranks::{declare_group_rank, set_detected_rank};
     pub use crate::api::task::Task;
     pub use crate::flight::{
-        FlightRecord, FlightSnapshot, Gauge, Place, RING_FOLDER, SHARED_MEMORY, remove_ring,
+        FlightRecord, FlightSnapshot, Gauge, RING_FOLDER, RecordKind, SHARED_MEMORY, remove_ring,
     };
     pub use crate::format::field::Value;
     pub use crate::format::file_names::{

@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use testkit::{Process, Running, Trace, await_files, eventually, hang, trace_dir};
-use trace_runtime::__private::{FlightSnapshot, Gauge, Place};
+use trace_runtime::__private::{FlightSnapshot, Gauge, RecordKind};
 use trace_runtime::{Member, chunk, span};
 
 use crate::request;
@@ -45,8 +45,8 @@ fn four_processes_of_three_threads_never_show_a_reader_a_mixed_record() {
         {
             rejected += snapshot.unreadable;
             for record in snapshot.records {
-                match record.place {
-                    Place::Chunk { prefix_tokens, new_tokens } => {
+                match record.kind {
+                    RecordKind::Chunk { prefix_tokens, new_tokens } => {
                         assert_eq!((&*record.phase, 7 * prefix_tokens), ("chunk.total", new_tokens))
                     }
                     _ => assert_eq!(record.phase, phase_of(record.layer.unwrap().parse().unwrap())),

@@ -11,8 +11,8 @@ use foldhash::HashMap;
 use serde_json::{Map, Value};
 
 use crate::model::{Chunk, Recording, Trace};
-use crate::read::own_rows;
-use crate::read::source::{Blocks, lines};
+use crate::row::json;
+use crate::source::{Blocks, lines};
 
 /// What to export a trace as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,19 +93,19 @@ impl Trace {
         recording: &Recording,
         mut visit: impl FnMut(Object) -> io::Result<()>,
     ) -> io::Result<()> {
-        for stretch in &recording.stretches {
-            let path = &self.files[stretch.file];
+        for range in &recording.line_ranges {
+            let path = &self.files[range.file];
             if !path.is_file() {
                 let cause =
                     "an export reads it twice, and it is a pipe or has just expired; export from a copy";
                 return Err(io::Error::other(format!("{}: {cause}", path.display())));
             }
             let (mut blocks, mut block, mut number) = (Blocks::open(path)?, Vec::new(), 0);
-            while number < *stretch.lines.end() && blocks.next_into(&mut block) {
+            while number < *range.lines.end() && blocks.next_into(&mut block) {
                 for line in lines(&block) {
                     number += 1;
                     // A line that cannot be read is among the problems already.
-                    let row = stretch.lines.contains(&number).then(|| own_rows::object(line).ok()).flatten();
+                    let row = range.lines.contains(&number).then(|| json::object(line).ok()).flatten();
                     let is_own =
                         |row: &Object| row.get("rank").is_some_and(|rank| *rank == recording.written_rank);
                     if let Some(mut row) = row.filter(is_own) {
@@ -121,7 +121,7 @@ impl Trace {
 
 fn identity(row: &Object) -> Option<String> {
     let members: Vec<_> = serde_json::from_value(row.get("members")?.clone()).ok()?;
-    Some(crate::read::row::identity(&members)).filter(|identity| !identity.is_empty())
+    Some(crate::row::identity(&members)).filter(|identity| !identity.is_empty())
 }
 
 /// A value as it stands in a cell or a track's name.

@@ -28,7 +28,7 @@ const FIRST_COLUMNS: [&str; 16] = [
     "pt_new_tokens",
 ];
 /// A spreadsheet takes no more.
-const MOST_COLUMNS: usize = 16_384;
+const MAX_COLUMNS: usize = 16_384;
 
 /// `step` and `parent` stay as `pt_step` and `pt_parent`, since the host intervals cannot show a
 /// parent on another thread.
@@ -64,9 +64,9 @@ pub(super) fn write_csv(trace: &Trace, out: &mut impl Write) -> io::Result<()> {
         let keys = selected.row.keys().filter(|_| is_wanted(&selected.phase));
         columns.extend(keys.filter(|key| !known.contains(*key) && known.insert((*key).clone())).cloned());
         match columns.len() {
-            ..=MOST_COLUMNS => Ok(()),
+            ..=MAX_COLUMNS => Ok(()),
             _ => Err(io::Error::other(format!(
-                "the rows have over {MOST_COLUMNS} distinct keys; use --format jsonl"
+                "the rows have over {MAX_COLUMNS} distinct keys; use --format jsonl"
             ))),
         }
     })?;

@@ -1,7 +1,7 @@
 //! Works out what flat rows leave unsaid: their parent, and whether their chunk is whole.
 
-use super::row::Span;
 use crate::model::Recording;
+use crate::row::Span;
 
 /// Times are rounded, so a child may seem to outlast its parent by a little.
 const SLACK_NS: u64 = 1000;

@@ -3,10 +3,10 @@
 
 use foldhash::HashMap;
 
-use super::row::{Batch, Body, Row, Sizes, Span, identity};
-use super::settle::{self, Scratch};
-use crate::filter::Filter;
+use super::aggregate::{self, Scratch};
+use crate::model::filter::Filter;
 use crate::model::{Chunk, Recording, Shape};
+use crate::row::{Batch, Body, Row, Sizes, Span, identity};
 
 #[derive(Default)]
 struct Pending {
@@ -120,7 +120,7 @@ impl<'a> Gatherer<'a> {
         recording.events.extend(span.event.filter(|_| recording.open.is_none()));
         if is_selected {
             for &(field, size) in sizes {
-                let amount = recording.amounts.entry((span.key, field)).or_default();
+                let amount = recording.size_stats.entry((span.key, field)).or_default();
                 (amount.sum, amount.ms) = (amount.sum + size, amount.ms + span.ms);
             }
         } else {
@@ -153,17 +153,17 @@ impl<'a> Gatherer<'a> {
         change(pending);
         let is_counted = pending.expected == Some(pending.seen.saturating_add(pending.lost));
         if is_counted && (pending.has_total || pending.lost > 0) && self.recording.chunks[place].has_begun {
-            self.settle(place, scratch);
+            self.aggregate(place, scratch);
         }
         true
     }
 
-    fn settle(&mut self, place: usize, scratch: &mut Scratch) {
+    fn aggregate(&mut self, place: usize, scratch: &mut Scratch) {
         let Some(mut pending) = self.pending.remove(&place) else { return };
-        let Recording { chunks, cells, .. } = &mut self.recording;
+        let Recording { chunks, phase_stats, .. } = &mut self.recording;
         let chunk = &mut chunks[place];
         chunk.is_whole &= pending.expected.is_none_or(|expected| expected <= pending.seen);
-        settle::settle(&mut pending.spans, cells, chunk, scratch);
+        aggregate::aggregate(&mut pending.spans, phase_stats, chunk, scratch);
     }
 
     #[inline]
@@ -209,10 +209,15 @@ impl<'a> Gatherer<'a> {
     }
 
     pub(super) fn finish(mut self, scratch: &mut Scratch) -> Recording {
-        (0..self.recording.chunks.len()).for_each(|place| self.settle(place, scratch));
+        (0..self.recording.chunks.len()).for_each(|place| self.aggregate(place, scratch));
         let mut recording = self.recording;
-        settle::settle(&mut self.outside_chunks, &mut recording.cells, &mut Chunk::default(), scratch);
-        recording.fired.extend(recording.cells.keys().map(|(key, _)| key.phase()));
+        aggregate::aggregate(
+            &mut self.outside_chunks,
+            &mut recording.phase_stats,
+            &mut Chunk::default(),
+            scratch,
+        );
+        recording.fired.extend(recording.phase_stats.keys().map(|(key, _)| key.phase()));
         recording.chunks.sort_by_key(|chunk| chunk.step);
         recording.events.sort_unstable();
         recording.events.dedup();

@@ -6,13 +6,14 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use trace_runtime::__private::Gauge;
 
-use super::ReadError;
-use super::own_rows::Open;
 use super::route::Damage;
+use crate::error::ReadError;
+use crate::model::control::Open;
+use crate::model::last_seen::LastSeen;
 use crate::model::{Outcome, Recording};
 use crate::runs::life::{self, Ending, Evidence};
+use crate::runs::ring::{Ring, find_ring};
 use crate::runs::{catalog, choice, launch};
-use crate::whereabouts::{LastSeen, Ring, find_ring};
 
 pub(super) struct OneRun {
     /// In order of rank.
@@ -37,7 +38,7 @@ pub(super) fn choose(
     };
     let rings: Vec<_> = recordings.iter().map(ring_of).collect();
     let is_held = |recording: &Recording| {
-        let mut own = recording.stretches.iter().map(|stretch| &files[stretch.file]);
+        let mut own = recording.line_ranges.iter().map(|range| &files[range.file]);
         recording.close.is_none() && own.any(|file| catalog::is_file_held(file) == Some(true))
     };
     let evidence: Vec<_> = (recordings.iter().zip(&opens).zip(&rings))
@@ -97,7 +98,7 @@ pub(super) fn choose(
 }
 
 fn files_of<'a>(recordings: impl Iterator<Item = &'a Recording>) -> BTreeSet<usize> {
-    recordings.flat_map(|recording| &recording.stretches).map(|stretch| stretch.file).collect()
+    recordings.flat_map(|recording| &recording.line_ranges).map(|range| range.file).collect()
 }
 
 /// Whether the file was last changed before that time.

@@ -5,18 +5,18 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
-use super::ReadError;
+use super::aggregate::Scratch;
 use super::gather::Gatherer;
-use super::own_rows::{Identity, Open};
-use super::row::{Body, Fault, Row};
 use super::scan::scan;
-use super::settle::Scratch;
-use super::source::Blocks;
-use crate::filter::Filter;
-use crate::model::{Recording, Stretch};
-use crate::names::{Name, Names};
+use crate::error::ReadError;
+use crate::model::control::{Identity, Open};
+use crate::model::filter::Filter;
+use crate::model::names::{Name, Names};
+use crate::model::{LineRange, Recording};
+use crate::row::{Body, Fault, Row};
+use crate::source::Blocks;
 
-const MOST_RECORDINGS: usize = 100_000;
+const MAX_RECORDINGS: usize = 100_000;
 
 /// Where a rank's rows go, in the file being read.
 #[derive(Clone, Copy)]
@@ -105,8 +105,8 @@ impl<'a> Router<'a> {
             None => self.reroute(file, line, row)?,
         };
         let gatherer = &mut self.gatherers[route.gatherer];
-        if let (false, Some(stretch)) = (route.is_copy, gatherer.recording.stretches.last_mut()) {
-            stretch.lines = *stretch.lines.start()..=line;
+        if let (false, Some(range)) = (route.is_copy, gatherer.recording.line_ranges.last_mut()) {
+            range.lines = *range.lines.start()..=line;
             gatherer.add(row, &mut self.scratch);
         }
         Ok(())
@@ -114,9 +114,9 @@ impl<'a> Router<'a> {
 
     #[cold]
     fn reroute(&mut self, file: usize, line: u64, row: &Row) -> Result<Route, Fault> {
-        if self.gatherers.len() >= MOST_RECORDINGS {
+        if self.gatherers.len() >= MAX_RECORDINGS {
             return Err(Fault::PastLimit(format!(
-                "{MOST_RECORDINGS} ranks may be read at once; give one run's files"
+                "{MAX_RECORDINGS} ranks may be read at once; give one run's files"
             )));
         }
         let open: Option<&Open> = if let Body::Open(open) = &row.body { Some(open) } else { None };
@@ -135,7 +135,7 @@ impl<'a> Router<'a> {
         let recording = &mut self.gatherers[place].recording;
         let is_copy = open.is_some_and(|open| !recording.segments.insert(open.segment));
         recording.copied_segments += usize::from(is_copy);
-        recording.stretches.extend((!is_copy).then_some(Stretch { file, lines: line..=line }));
+        recording.line_ranges.extend((!is_copy).then_some(LineRange { file, lines: line..=line }));
         let route = Route { gatherer: place, run: row.run, is_copy };
         self.routes.insert(row.rank, route);
         Ok(route)

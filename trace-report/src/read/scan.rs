@@ -3,13 +3,13 @@
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
-use super::parse::parse;
-use super::row::Parsed;
-use super::source::{Blocks, lines};
-use crate::names::{Interner, Names};
+use crate::model::names::{Interner, Names};
+use crate::row::Parsed;
+use crate::row::parse;
+use crate::source::{Blocks, lines};
 
 /// The rows are used one block at a time, so more threads would only wait.
-const MOST_THREADS: usize = 4;
+const MAX_THREADS: usize = 4;
 
 struct Turn<F, E> {
     block: u64,
@@ -60,7 +60,7 @@ pub(super) fn scan<E: Send>(
         }
     };
     thread::scope(|scope| {
-        for _ in 1..thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS) {
+        for _ in 1..thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS) {
             // If there is no thread to be had, this one does it all.
             let _ = thread::Builder::new().spawn_scoped(scope, work);
         }

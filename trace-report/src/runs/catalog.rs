@@ -8,13 +8,13 @@ use std::path::{Path, PathBuf};
 use trace_runtime::__private::{RING_FOLDER, STARTING_PREFIX, is_held};
 
 use super::life::{self, Evidence, Life};
-use crate::read::own_rows::{Identity, Open};
-use crate::read::parse::parse;
-use crate::read::row::{Body, Fault};
-use crate::read::source::{self, Blocks};
-use crate::read::tail::{self, Tail};
-use crate::read::{ReadError, unreadable};
-use crate::whereabouts::{Ring, find_ring, read_ring};
+use super::ring::{Ring, find_ring, read_ring};
+use crate::error::{ReadError, unreadable};
+use crate::model::control::{Identity, Open};
+use crate::row::parse;
+use crate::row::{Body, Fault};
+use crate::runs::tail::{self, Tail};
+use crate::source::{self, Blocks};
 
 pub(crate) struct Process {
     pub(crate) open: Open,
@@ -178,7 +178,7 @@ fn first_row(file: &Path) -> Result<Option<Open>, ReadError> {
         blocks => blocks.map_err(unreadable(file))?.next_into(&mut block),
     };
     let names = Default::default();
-    let mut names = crate::names::Interner::new(&names);
+    let mut names = crate::model::names::Interner::new(&names);
     match source::lines(&block)
         .find_map(|line| parse(line, &mut names).transpose())
         .map(|row| row.map(|row| row.body))

@@ -2,7 +2,7 @@
 
 use super::launch::Launch;
 use super::{local_time, timestamp};
-use crate::read::ReadError;
+use crate::error::ReadError;
 
 /// Stands for the newest launch, unless a run has this very name.
 const LATEST: &str = "latest";

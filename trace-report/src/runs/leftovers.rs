@@ -10,8 +10,8 @@ use trace_runtime::__private::{
 
 use super::catalog::{self, Process};
 use super::life::{Ending, Life};
-use crate::read::ReadError;
-use crate::whereabouts::Ring;
+use super::ring::Ring;
+use crate::error::ReadError;
 
 /// What can be deleted from some folders.
 #[derive(Debug, Default)]

@@ -1,10 +1,10 @@
 //! When a process ran, and how it ended, from whatever evidence there is.
 
 use foldhash::HashMap;
-use trace_runtime::__private::{FlightSnapshot, Gauge, Place};
+use trace_runtime::__private::{FlightSnapshot, Gauge, RecordKind};
 
-use crate::read::own_rows::{Close, Open};
-use crate::whereabouts;
+use crate::model::control::{Close, Open};
+use crate::model::last_seen;
 
 /// How a process ended, taken alone. Its peers decide whether an idle end was a stop or a death.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -113,8 +113,10 @@ impl Evidence<'_> {
         if ring.unreadable > 0 || ring.records.iter().any(|record| record.end_ns.is_none()) {
             return false;
         }
-        let with_rows =
-            ring.records.iter().filter(|record| matches!(record.place, Place::Span | Place::Chunk { .. }));
+        let with_rows = ring
+            .records
+            .iter()
+            .filter(|record| matches!(record.kind, RecordKind::Span | RecordKind::Chunk { .. }));
         let last_work_ns = with_rows.filter_map(|record| record.end_ns).max().unwrap_or(0);
         let idle_ns = self.idle.and_then(|idle| idle.pt_host_end_ns).unwrap_or(0);
         last_work_ns < written_up_to_ns(ring).max(idle_ns)
@@ -127,8 +129,8 @@ impl Evidence<'_> {
         }
         let in_file_ns = self.idle.and_then(|idle| idle.pt_host_end_ns).unwrap_or(0).max(self.last_row_ns);
         match self.ring {
-            Some(ring) if ring.is_alive => whereabouts::now_ns(ring),
-            Some(ring) => whereabouts::last_beat_ns(ring).max(in_file_ns),
+            Some(ring) if ring.is_alive => last_seen::now_ns(ring),
+            Some(ring) => last_seen::last_beat_ns(ring).max(in_file_ns),
             None if self.is_held => {
                 let unix_now_ns = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
                 self.open.host_start_ns.saturating_add(unix_now_ns.saturating_sub(self.open.unix_ns))

@@ -9,6 +9,8 @@ mod grouping;
 pub(crate) mod launch;
 mod leftovers;
 pub(crate) mod life;
+pub(crate) mod ring;
+pub(crate) mod tail;
 
 pub use leftovers::Leftovers;
 

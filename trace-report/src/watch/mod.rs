@@ -12,9 +12,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::read::{ReadError, tail};
+use crate::error::ReadError;
 use crate::runs::catalog::{self, Process};
 use crate::runs::launch::{Launch, launches};
+use crate::runs::tail;
 use crate::runs::{choice, timestamp};
 pub use rank::{RankState, RankStatus, StuckOn};
 pub use runs::Run;

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Serialize;
-use trace_runtime::__private::{FlightSnapshot, Gauge, Place};
+use trace_runtime::__private::{FlightSnapshot, Gauge, RecordKind};
 
-use crate::read::tail::RecentPhase;
+use crate::model::last_seen::{self, GpuPosition, LastSeen, Position};
 use crate::runs::catalog::Process;
 use crate::runs::launch::Launch;
 use crate::runs::life::{Ending, Life};
-use crate::whereabouts::{self, GpuPosition, LastSeen, Position};
+use crate::runs::tail::RecentPhase;
 
 /// The writer and the pulse each beat ten times a second.
 const SILENCE: Duration = Duration::from_secs(2);
@@ -197,13 +197,13 @@ impl RankStatus {
 /// A gauge that was never set says nothing.
 fn has_been_silent(ring: &FlightSnapshot, gauge: Gauge, patience: Duration) -> bool {
     let beat_ns = ring.gauge(gauge);
-    beat_ns > 0 && Duration::from_nanos(whereabouts::now_ns(ring).saturating_sub(beat_ns)) > patience
+    beat_ns > 0 && Duration::from_nanos(last_seen::now_ns(ring).saturating_sub(beat_ns)) > patience
 }
 
 fn is_in_startup(ring: &FlightSnapshot) -> bool {
     ring.records
         .iter()
-        .any(|record| record.end_ns.is_none() && record.place == Place::Unrecorded { is_startup: true })
+        .any(|record| record.end_ns.is_none() && record.kind == RecordKind::Unrecorded { is_startup: true })
 }
 
 fn what_is_stuck(threads: &[Position], streams: &[GpuPosition], stall_after: Duration) -> Option<StuckOn> {

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::rank::{RankState, RankStatus, current_ranks};
-use crate::read::ReadError;
+use crate::error::ReadError;
 use crate::runs::launch::{Launch, launches};
 use crate::runs::life::Ending;
 use crate::runs::{catalog, timestamp};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use crate::read::ReadError;
+use crate::error::ReadError;
 use crate::runs::catalog::{self, Process};
 use crate::runs::launch::Launch;
 use crate::runs::life::Life;

@@ -18,4 +18,4 @@ pub use file::{RING_FOLDER, SHARED_MEMORY, remove_ring};
 pub use layout::Gauge;
 pub(crate) use pulse::start_pulse;
 pub(crate) use ring::{Entry, EntryKind, FlightRing, SlotIndex};
-pub use snapshot::{FlightRecord, FlightSnapshot, Place};
+pub use snapshot::{FlightRecord, FlightSnapshot, RecordKind};

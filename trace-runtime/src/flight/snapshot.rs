@@ -50,13 +50,13 @@ pub struct FlightRecord {
     /// When it ended.
     pub end_ns: Option<u64>,
     /// What kind of record it is.
-    pub place: Place,
+    pub kind: RecordKind,
 }
 
 /// What a flight record stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
-pub enum Place {
+pub enum RecordKind {
     Span,
     Chunk {
         prefix_tokens: u64,
@@ -155,13 +155,13 @@ fn decode(slot: usize, end: u64, payload: [u64; PAYLOAD_WORDS]) -> FlightRecord 
         step: unpack_option(step & ((1 << THREAD_SHIFT) - 1)),
         start_ns,
         end_ns: (end != 0).then_some(end),
-        place: match flags {
-            _ if flags & IS_CHUNK != 0 => Place::Chunk { prefix_tokens: first, new_tokens: second },
+        kind: match flags {
+            _ if flags & IS_CHUNK != 0 => RecordKind::Chunk { prefix_tokens: first, new_tokens: second },
             _ if flags & (GPU_BEFORE | GPU_INSIDE) != 0 => {
-                Place::Gpu { has_started: flags & GPU_INSIDE != 0 }
+                RecordKind::Gpu { has_started: flags & GPU_INSIDE != 0 }
             }
-            _ if flags & IS_UNRECORDED != 0 => Place::Unrecorded { is_startup: flags & IS_STARTUP != 0 },
-            _ => Place::Span,
+            _ if flags & IS_UNRECORDED != 0 => RecordKind::Unrecorded { is_startup: flags & IS_STARTUP != 0 },
+            _ => RecordKind::Span,
         },
     }
 }

@@ -8,12 +8,12 @@ use std::sync::{Mutex, PoisonError};
 use foldhash::HashMap;
 use serde::Serialize;
 
-use super::own_rows::Close;
-use super::parse::parse;
-use super::row::Body;
-use super::source::{Blocks, lines};
-use crate::model::{Clock, Key};
-use crate::names::{Interner, Names};
+use crate::model::control::Close;
+use crate::model::names::{Interner, Names};
+use crate::model::{Clock, PhaseKey};
+use crate::row::Body;
+use crate::row::parse;
+use crate::source::{Blocks, lines};
 use crate::statistics::percentile;
 
 /// How many bytes to read to learn how a process ended.
@@ -83,7 +83,7 @@ fn summarize(text: &[u8], rank: u32) -> Option<Tail> {
         .peekable();
     rows.peek()?;
     let mut tail = Tail::default();
-    let mut times = HashMap::<Key, Vec<f64>>::default();
+    let mut times = HashMap::<PhaseKey, Vec<f64>>::default();
     for row in rows {
         tail.idle = None;
         match row.body {

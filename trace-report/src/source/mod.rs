@@ -10,9 +10,9 @@ use flate2::bufread::MultiGzDecoder;
 use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
-use super::{ReadError, unreadable};
+use crate::error::{ReadError, unreadable};
 
-pub(crate) const MOST_LINE_BYTES: usize = 16 << 20;
+pub(crate) const MAX_LINE_BYTES: usize = 16 << 20;
 const BLOCK_BYTES: u64 = 256 << 10;
 const ENDINGS: [&str; 4] = [".jsonl", ".jsonl.gz", ".jsonl.zst", ".jsonl.zstd"];
 
@@ -31,7 +31,7 @@ pub(crate) fn is_trace_file(file: &Path) -> bool {
 }
 
 /// Each file once, however often it is named. A rank's segments are in order.
-pub(super) fn trace_files(paths: &[PathBuf]) -> Result<Vec<PathBuf>, ReadError> {
+pub(crate) fn trace_files(paths: &[PathBuf]) -> Result<Vec<PathBuf>, ReadError> {
     let mut files = BTreeSet::new();
     for path in paths {
         let mut found = if path.is_dir() { files_in(path)? } else { vec![path.clone()] };
@@ -104,7 +104,7 @@ impl Blocks {
     pub(crate) fn next_into(&mut self, block: &mut Vec<u8>) -> bool {
         block.clear();
         block.append(&mut self.rest);
-        while self.error.is_none() && block.len() <= MOST_LINE_BYTES {
+        while self.error.is_none() && block.len() <= MAX_LINE_BYTES {
             let known = block.len();
             block.resize(known + BLOCK_BYTES as usize, 0);
             let read = self.source.read(&mut block[known..]);

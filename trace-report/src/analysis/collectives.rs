@@ -8,9 +8,9 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use serde::Serialize;
 
-use crate::batches::Batch;
-use crate::model::{Clock, Key, Meeting, Recording, Trace};
-use crate::names::Name;
+use crate::analysis::batches::Batch;
+use crate::model::names::Name;
+use crate::model::{Clock, CollectiveCall, PhaseKey, Recording, Trace};
 
 /// A rank that arrived last at some collectives.
 #[derive(Debug, Serialize)]
@@ -49,7 +49,7 @@ impl Trace {
     pub(crate) fn for_each_meeting<'a>(
         &self,
         batches: &[Batch<'a>],
-        mut visit: impl FnMut(&[(&'a Recording, &'a Meeting)]),
+        mut visit: impl FnMut(&[(&'a Recording, &'a CollectiveCall)]),
     ) {
         let (mut calls, mut parts) = (Vec::new(), Vec::new());
         // With a span missing, the rest would be paired wrongly.
@@ -60,7 +60,7 @@ impl Trace {
             calls.clear();
             for (place, &(recording, chunk)) in batch.parts.iter().enumerate() {
                 let stage = recording.position_in("pp");
-                calls.extend(chunk.meetings.iter().map(|meeting| {
+                calls.extend(chunk.collective_calls.iter().map(|meeting| {
                     // Pipeline stages share their chunks, but each has its own tensor-parallel group.
                     let stage = stage
                         .filter(|_| meeting.group.is_none_or(|name| !self.names[name].starts_with("pp")));
@@ -83,7 +83,7 @@ impl Trace {
     /// The collectives by their wait, and the stragglers, worst first. A wait is between ranks, so
     /// the rank filter does not apply.
     pub(crate) fn collectives(&self, batches: &[Batch<'_>]) -> (Vec<Collective>, Vec<Straggler>) {
-        let mut kinds = HashMap::<(Key, Option<Name>), (u64, f64, f64)>::default();
+        let mut kinds = HashMap::<(PhaseKey, Option<Name>), (u64, f64, f64)>::default();
         let mut late = BTreeMap::<(Clock, u32), (f64, u64)>::new();
         self.for_each_meeting(batches, |parts| {
             let Some(&(last, meeting)) = parts.iter().min_by(|a, b| a.1.ms.total_cmp(&b.1.ms)) else {
@@ -98,7 +98,7 @@ impl Trace {
             }
         });
         let collective =
-            |((key, group), (calls, transfer_ms, wait_ms)): ((Key, Option<Name>), _)| Collective {
+            |((key, group), (calls, transfer_ms, wait_ms)): ((PhaseKey, Option<Name>), _)| Collective {
                 phase: self.phase(key).into(),
                 group: group.map(|group| self.names[group].into()),
                 clock: key.clock(),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::model::{Cell, Clock, Key, Layer, Recording, Trace, is_collective};
+use crate::model::{Clock, Layer, PhaseKey, PhaseStats, Recording, Trace, is_collective};
 use crate::statistics::{percent, percentile};
 
 /// One phase on one clock.
@@ -66,10 +66,10 @@ pub struct HeatCell {
 }
 
 struct Entry<'a> {
-    key: Key,
+    key: PhaseKey,
     layer: Option<Layer>,
     rank: u32,
-    cell: &'a Cell,
+    cell: &'a PhaseStats,
 }
 
 /// A trace's selected cells, in an order that does not depend on hashing, so that sums repeat exactly.
@@ -81,9 +81,14 @@ pub(crate) struct Cells<'a> {
 impl<'a> Cells<'a> {
     pub(crate) fn new(trace: &'a Trace) -> Self {
         let entries_of = |recording: &'a Recording| {
-            recording.cells.iter().filter(|((key, _), _)| trace.shows(*key)).map(|(&(key, layer), cell)| {
-                Entry { key, layer: layer.map(|layer| trace.layer(layer)), rank: recording.rank, cell }
-            })
+            recording.phase_stats.iter().filter(|((key, _), _)| trace.shows(*key)).map(
+                |(&(key, layer), cell)| Entry {
+                    key,
+                    layer: layer.map(|layer| trace.layer(layer)),
+                    rank: recording.rank,
+                    cell,
+                },
+            )
         };
         let mut entries: Vec<_> = trace.selected().flat_map(entries_of).collect();
         let name = |entry: &Entry<'_>| (entry.key.clock(), trace.phase(entry.key));
@@ -92,7 +97,9 @@ impl<'a> Cells<'a> {
     }
 
     /// Each phase's cells.
-    pub(crate) fn by_key(&self) -> impl Iterator<Item = (Key, impl Iterator<Item = &Cell> + Clone)> {
+    pub(crate) fn by_key(
+        &self,
+    ) -> impl Iterator<Item = (PhaseKey, impl Iterator<Item = &PhaseStats> + Clone)> {
         let groups = self.entries.chunk_by(|a, b| a.key == b.key);
         groups.map(|group| (group[0].key, group.iter().map(|entry| entry.cell)))
     }
@@ -144,8 +151,9 @@ impl<'a> Cells<'a> {
     /// Costliest first.
     fn summarize(&self, entries: &[&Entry<'_>], chunk_ms: [f64; 2]) -> Vec<PhaseSummary> {
         let summarize = |entries: &[&Entry<'_>]| {
-            let (key, sum) =
-                (entries[0].key, |part: fn(&Cell) -> f64| entries.iter().map(|entry| part(entry.cell)).sum());
+            let (key, sum) = (entries[0].key, |part: fn(&PhaseStats) -> f64| {
+                entries.iter().map(|entry| part(entry.cell)).sum()
+            });
             let mut times = entries.iter().map(|entry| &entry.cell.times[..]).collect::<Vec<_>>().concat();
             PhaseSummary {
                 phase: self.trace.phase(key).into(),
@@ -168,7 +176,7 @@ impl<'a> Cells<'a> {
 /// The time of the selected chunks, by clock.
 pub(crate) fn chunk_ms<'a>(recordings: impl Iterator<Item = &'a Recording>) -> [f64; 2] {
     let mut sums = [0.0; 2];
-    for (&(key, _), cell) in recordings.flat_map(|recording| &recording.cells) {
+    for (&(key, _), cell) in recordings.flat_map(|recording| &recording.phase_stats) {
         sums[key.clock() as usize] += if key.is_chunk_total() { cell.total_ms } else { 0.0 };
     }
     sums

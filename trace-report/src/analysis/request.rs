@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::batches::Batch;
+use crate::analysis::batches::Batch;
 use crate::model::{Clock, Trace};
 
 /// The chunks of the request that the filter follows.

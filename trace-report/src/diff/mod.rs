@@ -1,12 +1,15 @@
 //! Whether a change helped, from chunks of like shape in two runs.
 
+mod pairing;
+mod repeats;
+
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::batches::{Sample, Samples};
+use self::pairing::pair;
+use crate::analysis::batches::{Sample, Samples};
 use crate::model::{Clock, Trace};
-use crate::pairing::pair;
 use crate::statistics::{percent, robust_deviation, t_quantile};
 
 /// The chance of any false verdict in a comparison. It is shared out among the phases.
@@ -14,7 +17,7 @@ pub(crate) const FALSE_ALARMS: f64 = 0.01;
 const LEAST_PAIRS: usize = 3;
 /// Spikes are looked for among this many pairs of neighbouring shapes.
 const NEIGHBOURS: usize = 20;
-const MOST_SAMPLES: usize = 2000;
+const MAX_SAMPLES: usize = 2000;
 
 /// How a new run differs from a base run.
 #[derive(Debug, Serialize)]
@@ -156,7 +159,7 @@ fn paired(
     matches: &[[u32; 2]],
     time: fn(&Sample) -> f32,
 ) -> Vec<Pair> {
-    let model = runs[0].model(sides[0], MOST_SAMPLES, time);
+    let model = runs[0].model(sides[0], MAX_SAMPLES, time);
     let pair = |&places: &[u32; 2]| {
         let [base, new] = [0, 1].map(|side| {
             let found = sides[side].binary_search_by_key(&places[side], |sample| sample.batch);

@@ -2,11 +2,11 @@
 
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, NumberAny, NumberInt, Peek};
 
-use super::row::Fault;
-use crate::names::{Interner, MOST_NAMES, Name};
+use crate::model::names::{Interner, MAX_NAMES, Name};
+use crate::row::Fault;
 
 /// Thirty years. Below it, no sum overflows.
-const MOST_MS: f64 = 1e12;
+const MAX_MS: f64 = 1e12;
 
 impl From<JiterError> for Fault {
     fn from(error: JiterError) -> Self {
@@ -26,7 +26,7 @@ impl From<JiterError> for Fault {
 #[cold]
 pub(super) fn too_many_names() -> Fault {
     Fault::PastLimit(format!(
-        "a trace may have {MOST_NAMES} distinct phases and layer names; put what varies in a field"
+        "a trace may have {MAX_NAMES} distinct phases and layer names; put what varies in a field"
     ))
 }
 
@@ -96,7 +96,7 @@ pub(super) fn milliseconds(json: &mut Jiter<'_>, key: &str) -> Result<Option<f64
         _ => -1.0,
     };
     match ms {
-        0.0..=MOST_MS => Ok(Some(ms)),
+        0.0..=MAX_MS => Ok(Some(ms)),
         _ if !ms.is_finite() => Ok(None),
         _ => Err(expected(key, "a time in milliseconds")),
     }

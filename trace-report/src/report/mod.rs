@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::batches::Batch;
-use crate::phases::{Cells, chunk_ms};
-use crate::slow::Models;
+use crate::analysis::batches::Batch;
+use crate::analysis::phases::{Cells, chunk_ms};
+use crate::analysis::slow::Models;
 use crate::*;
 
 /// What a trace shows.

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::batches::Batch;
+use crate::analysis::batches::Batch;
+use crate::model::control::{Gap, Open};
 use crate::model::{Outcome, Recording, Trace};
-use crate::read::own_rows::{Gap, Open};
 
 impl Trace {
     /// What is missing or inconsistent, one sentence each. A complete trace has none.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 use serde::Serialize;
 
-use crate::model::{Chunk, Clock, Key, Trace};
+use crate::model::{Chunk, Clock, PhaseKey, Trace};
 use crate::statistics::percent;
 
 /// The chunks whose longest prefix lies in a range.
@@ -71,7 +71,7 @@ impl Trace {
     }
 
     fn costs_in<'a>(&self, chunks: impl Iterator<Item = &'a Chunk> + Clone) -> Vec<PhaseCost> {
-        let (mut sums, mut chunk_ms) = (HashMap::<Key, (u64, f64, f64)>::default(), [0.0; 2]);
+        let (mut sums, mut chunk_ms) = (HashMap::<PhaseKey, (u64, f64, f64)>::default(), [0.0; 2]);
         for cost in chunks.clone().flat_map(|chunk| &chunk.costs) {
             let sum = sums.entry(cost.key).or_default();
             *sum = (
@@ -83,7 +83,7 @@ impl Trace {
                 if cost.key.is_chunk_total() { cost.total_ms.into() } else { 0.0 };
         }
         let chunks = chunks.count() as f64;
-        let cost = |(key, (count, total_ms, self_ms)): (Key, _)| PhaseCost {
+        let cost = |(key, (count, total_ms, self_ms)): (PhaseKey, _)| PhaseCost {
             phase: self.phase(key).into(),
             clock: key.clock(),
             count,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::batches::Samples;
+use crate::analysis::batches::Samples;
 
 /// Two contexts are alike if their logarithms are this close: about 10%.
 const CALIPER: f64 = 0.1;

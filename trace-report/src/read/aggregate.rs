@@ -3,8 +3,8 @@
 use foldhash::HashMap;
 
 use super::flat;
-use super::row::Span;
-use crate::model::{Cell, Chunk, Clock, Cost, Key, LayerId, Meeting};
+use crate::model::{Chunk, Clock, CollectiveCall, Cost, LayerId, PhaseKey, PhaseStats};
+use crate::row::Span;
 
 /// The GPU was waiting for a span that it began this soon after the launch.
 const PROMPT_NS: u64 = 200_000;
@@ -34,9 +34,9 @@ struct Node {
     lacks_starts: bool,
 }
 
-pub(super) fn settle(
+pub(super) fn aggregate(
     spans: &mut [Span],
-    cells: &mut HashMap<(Key, Option<LayerId>), Cell>,
+    cells: &mut HashMap<(PhaseKey, Option<LayerId>), PhaseStats>,
     chunk: &mut Chunk,
     scratch: &mut Scratch,
 ) {
@@ -44,7 +44,7 @@ pub(super) fn settle(
     scratch.find_parents(spans, total);
     scratch.cover(spans);
     let (chunk_clock, mut costs) =
-        (total.map(|total| spans[total].key.clock()), Vec::<(Key, u32, f64, f64)>::new());
+        (total.map(|total| spans[total].key.clock()), Vec::<(PhaseKey, u32, f64, f64)>::new());
     let mut cost_places = std::mem::take(&mut scratch.cost_places);
     scratch.walk(spans, |span, is_outermost, self_ms| {
         let total_ms = if is_outermost { span.ms } else { 0.0 };
@@ -86,10 +86,10 @@ pub(super) fn settle(
     chunk.has_failed = total.is_some_and(|total| spans[total].failed);
     let events = || spans.iter().filter_map(|span| span.event);
     chunk.events = events().min().zip(events().max());
-    chunk.meetings = meetings(spans);
+    chunk.collective_calls = collective_calls(spans);
 }
 
-fn grown<T: Default + Clone>(by_key: &mut Vec<T>, key: Key) -> &mut T {
+fn grown<T: Default + Clone>(by_key: &mut Vec<T>, key: PhaseKey) -> &mut T {
     if by_key.len() <= key.index() {
         by_key.resize(key.index() + 1, T::default());
     }
@@ -107,10 +107,10 @@ fn is_launch_bound(span: &Span) -> bool {
     span.key.clock() == Clock::Cuda && span.ms > 0.0 && span.wall_ms >= 0.9 * span.ms && had_no_backlog
 }
 
-fn meetings(spans: &[Span]) -> Box<[Meeting]> {
-    let mut spans: Vec<_> = spans.iter().filter(|span| span.is_meeting).collect();
+fn collective_calls(spans: &[Span]) -> Box<[CollectiveCall]> {
+    let mut spans: Vec<_> = spans.iter().filter(|span| span.is_synchronizing).collect();
     spans.sort_by_key(|span| span.host_start_ns);
-    let meeting = |span: &Span| Meeting {
+    let meeting = |span: &Span| CollectiveCall {
         key: span.key,
         group: span.group,
         ms: span.ms as f32,

@@ -1,6 +1,12 @@
 //! A trace in memory. It keeps each span's time, for percentiles, and each chunk's totals; the rows
 //! themselves are not kept.
 
+pub(crate) mod control;
+pub(crate) mod filter;
+pub(crate) mod last_seen;
+pub(crate) mod names;
+pub(crate) mod plans;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
@@ -8,11 +14,11 @@ use std::path::PathBuf;
 use foldhash::{HashMap, HashSet};
 use serde::Serialize;
 
-use crate::filter::Filter;
-use crate::names::{Name, Names};
-use crate::plans::Plans;
-use crate::read::own_rows::{Close, Gap, Open};
-use crate::whereabouts::LastSeen;
+use crate::model::control::{Close, Gap, Open};
+use crate::model::filter::Filter;
+use crate::model::last_seen::LastSeen;
+use crate::model::names::{Name, Names};
+use crate::model::plans::Plans;
 
 /// The rows of one run: all its ranks, and one launch of each.
 pub struct Trace {
@@ -76,9 +82,9 @@ impl std::hash::Hash for LayerId {
 
 /// A phase on one clock. No figure spans two of these.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Key(u32);
+pub(crate) struct PhaseKey(u32);
 
-impl Key {
+impl PhaseKey {
     pub(crate) fn new(phase: Name, clock: Clock) -> Self {
         Self(phase.0 << 1 | clock as u32)
     }
@@ -104,7 +110,7 @@ impl Key {
 #[derive(Default)]
 pub(crate) struct Recording {
     /// Where its rows are. The first one names it in messages.
-    pub(crate) stretches: Vec<Stretch>,
+    pub(crate) line_ranges: Vec<LineRange>,
     /// It differs from `written_rank` in a replica that counts its ranks from 0.
     pub(crate) rank: u32,
     pub(crate) written_rank: u32,
@@ -124,8 +130,8 @@ pub(crate) struct Recording {
     pub(crate) events: Vec<u64>,
     /// In order of their steps.
     pub(crate) chunks: Vec<Chunk>,
-    pub(crate) cells: HashMap<(Key, Option<LayerId>), Cell>,
-    pub(crate) amounts: HashMap<(Key, Name), Amount>,
+    pub(crate) phase_stats: HashMap<(PhaseKey, Option<LayerId>), PhaseStats>,
+    pub(crate) size_stats: HashMap<(PhaseKey, Name), SizeStats>,
     pub(crate) plans: Plans,
     pub(crate) fired: HashSet<Name>,
     pub(crate) gaps: BTreeMap<String, Gap>,
@@ -153,14 +159,14 @@ pub(crate) enum Outcome {
 }
 
 /// Lines of a file, among which those of the recording's rank are its own.
-pub(crate) struct Stretch {
+pub(crate) struct LineRange {
     pub(crate) file: usize,
     pub(crate) lines: std::ops::RangeInclusive<u64>,
 }
 
 /// The selected spans of one phase, clock and layer.
 #[derive(Default)]
-pub(crate) struct Cell {
+pub(crate) struct PhaseStats {
     pub(crate) times: Vec<f64>,
     pub(crate) failed: usize,
     pub(crate) total_ms: f64,
@@ -172,7 +178,7 @@ pub(crate) struct Cell {
 }
 
 #[derive(Default)]
-pub(crate) struct Amount {
+pub(crate) struct SizeStats {
     pub(crate) sum: f64,
     pub(crate) ms: f64,
 }
@@ -225,20 +231,20 @@ pub(crate) struct Chunk {
     pub(crate) events: Option<(u64, u64)>,
     pub(crate) costs: Box<[Cost]>,
     /// In order of starting.
-    pub(crate) meetings: Box<[Meeting]>,
+    pub(crate) collective_calls: Box<[CollectiveCall]>,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Cost {
-    pub(crate) key: Key,
+    pub(crate) key: PhaseKey,
     pub(crate) count: u32,
     pub(crate) total_ms: f32,
     pub(crate) self_ms: f32,
 }
 
 /// One rank's part in a collective.
-pub(crate) struct Meeting {
-    pub(crate) key: Key,
+pub(crate) struct CollectiveCall {
+    pub(crate) key: PhaseKey,
     pub(crate) group: Option<Name>,
     pub(crate) ms: f32,
     pub(crate) end_ns: u64,
@@ -277,12 +283,12 @@ impl Trace {
         self.recordings.iter().filter(|recording| self.filter.keeps_rank(recording.rank))
     }
 
-    pub(crate) fn phase(&self, key: Key) -> &str {
+    pub(crate) fn phase(&self, key: PhaseKey) -> &str {
         &self.names[key.phase()]
     }
 
     /// Whether the filter keeps this phase.
-    pub(crate) fn shows(&self, key: Key) -> bool {
+    pub(crate) fn shows(&self, key: PhaseKey) -> bool {
         self.filter.keeps_phase(self.phase(key))
     }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use crate::analysis::phases::Cells;
 use crate::model::{Clock, Trace};
-use crate::phases::Cells;
 
 /// A size field of a phase, over the time of the spans that have it.
 #[derive(Debug, Serialize)]
@@ -40,7 +40,7 @@ pub struct LaunchBound {
 impl Trace {
     pub(crate) fn throughput(&self) -> Vec<Throughput> {
         let mut sums = BTreeMap::<_, (f64, f64)>::new();
-        for (&(key, field), amount) in self.selected().flat_map(|recording| &recording.amounts) {
+        for (&(key, field), amount) in self.selected().flat_map(|recording| &recording.size_stats) {
             if self.shows(key) && amount.ms > 0.0 {
                 let sum = sums.entry((key.clock(), self.phase(key), &self.names[field])).or_default();
                 *sum = (sum.0 + amount.sum, sum.1 + amount.ms);

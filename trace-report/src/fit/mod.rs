@@ -3,9 +3,9 @@
 use glam::DVec3;
 use serde::Serialize;
 
-use crate::batches::{Sample, Samples};
-use crate::model::{Clock, Key, Trace};
-use crate::regression::Model;
+use crate::analysis::batches::{Sample, Samples};
+use crate::analysis::regression::Model;
+use crate::model::{Clock, PhaseKey, Trace};
 use crate::statistics::{median, percent};
 
 /// Each phase's cost as a function of a chunk's shape.
@@ -139,7 +139,7 @@ impl Trace {
         }
     }
 
-    fn fit_phase(&self, key: Key, own: &[Sample], samples: &Samples<'_>, chunk_tokens: f64) -> PhaseFit {
+    fn fit_phase(&self, key: PhaseKey, own: &[Sample], samples: &Samples<'_>, chunk_tokens: f64) -> PhaseFit {
         let model = samples.model(own, usize::MAX, |sample| sample.total_ms);
         let slope = model.as_ref().and_then(|model| model.per_100k_prefix(chunk_tokens));
         let first_chunk = prompt_terms(chunk_tokens, chunk_tokens);
@@ -170,7 +170,7 @@ impl Trace {
             .model(totals, usize::MAX, |sample| sample.total_ms)
             .filter(|model| model.separates_prefix)?;
         let total = Some(model.estimate(terms)).filter(|total| total.value > 0.0)?;
-        let self_ms = |(key, own): &(Key, Vec<Sample>)| {
+        let self_ms = |(key, own): &(PhaseKey, Vec<Sample>)| {
             let in_share_of_chunks = (own.len() as f64 / totals.len() as f64).min(1.0);
             let model = samples.model(own, usize::MAX, |sample| sample.self_ms)?;
             Some((self.phase(*key), model.estimate(terms).value.max(0.0) * in_share_of_chunks))

@@ -1,11 +1,18 @@
 //! One line of a trace, as far as the reader has a use for it.
 
+mod head;
+pub(crate) mod json;
+mod parse;
+mod values;
+
+pub(crate) use parse::parse;
+
 use smallvec::SmallVec;
 
-use super::own_rows::{Close, Gap, Open, Skip};
-use crate::model::{Key, LayerId};
-use crate::names::Name;
-use crate::plans::Plan;
+use crate::model::control::{Close, Gap, Open, Skip};
+use crate::model::names::Name;
+use crate::model::plans::Plan;
+use crate::model::{LayerId, PhaseKey};
 
 pub(crate) type Parsed = Result<Option<Row>, Fault>;
 
@@ -45,12 +52,12 @@ pub(crate) type Sizes = SmallVec<[(Name, f64); 2]>;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Span {
-    pub(crate) key: Key,
+    pub(crate) key: PhaseKey,
     pub(crate) layer: Option<LayerId>,
     pub(crate) group: Option<Name>,
     pub(crate) failed: bool,
     /// Whether it is a collective that all ranks leave together.
-    pub(crate) is_meeting: bool,
+    pub(crate) is_synchronizing: bool,
     pub(crate) event: Option<u64>,
     pub(crate) parent: Option<u64>,
     pub(crate) thread: u64,
@@ -73,7 +80,7 @@ pub(crate) struct Batch {
 #[serde(default)]
 pub(crate) struct Member {
     pub(crate) request: String,
-    pub(super) chunk: String,
+    pub(crate) chunk: String,
     pub(crate) prefix_tokens: u64,
     pub(crate) new_tokens: u64,
 }

@@ -4,12 +4,12 @@ use jiter::{Jiter, Peek};
 use trace_runtime::__private::{FORMAT, RowKind, is_reserved_field};
 
 use super::head::Head;
-use super::own_rows;
-use super::row::{Batch, Body, Fault, Member, Parsed, Row, Sizes, Span};
-use super::source::MOST_LINE_BYTES;
 use super::values::*;
-use crate::model::{Clock, Key, LayerId};
-use crate::names::{Interner, Name};
+use crate::model::names::{Interner, Name};
+use crate::model::{Clock, LayerId, PhaseKey};
+use crate::row::json;
+use crate::row::{Batch, Body, Fault, Member, Parsed, Row, Sizes, Span};
+use crate::source::MAX_LINE_BYTES;
 
 /// Some ranks may leave these before others have arrived.
 const ONE_SIDED: [&[u8]; 6] = [b"broadcast", b"send", b"recv", b"scatter", b"gather", b"reduce"];
@@ -41,7 +41,7 @@ struct Keys {
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Ordinary,
-    Meeting,
+    CollectiveCall,
     Plan,
     Begin,
     End,
@@ -73,7 +73,7 @@ impl Kind {
             b"trace.resume" => Self::Resume,
             _ if phase.starts_with(b"trace.") => Self::OtherOwn,
             _ if phase.strip_prefix(b"collective.").is_some_and(|kind| !ONE_SIDED.contains(&kind)) => {
-                Self::Meeting
+                Self::CollectiveCall
             }
             _ => Self::Ordinary,
         }
@@ -82,10 +82,10 @@ impl Kind {
 
 /// `None` for a blank line.
 pub(crate) fn parse(line: &[u8], names: &mut Interner<'_>) -> Parsed {
-    if line.len() > MOST_LINE_BYTES {
+    if line.len() > MAX_LINE_BYTES {
         return Err(Fault::PastLimit(format!(
             "a line may have {} MiB; give one JSON row a line",
-            MOST_LINE_BYTES >> 20
+            MAX_LINE_BYTES >> 20
         )));
     }
     let line = line.trim_ascii();
@@ -107,9 +107,8 @@ pub(crate) fn parse(line: &[u8], names: &mut Interner<'_>) -> Parsed {
 /// A chunk's fields may be named like a span's keys, and hold anything.
 #[cold]
 fn as_chunk_begin(line: &[u8], names: &mut Interner<'_>) -> Option<Keys> {
-    let mut row = own_rows::object(line)
-        .ok()
-        .filter(|row| row.get("phase").is_some_and(|phase| phase == "chunk.begin"))?;
+    let mut row =
+        json::object(line).ok().filter(|row| row.get("phase").is_some_and(|phase| phase == "chunk.begin"))?;
     row.retain(|key, _| key.starts_with("pt_") || is_reserved_field(key, RowKind::ChunkBegin));
     let mut keys = Keys::default();
     keys.read(serde_json::Value::from(row).to_string().as_bytes(), names).ok().map(|()| keys)
@@ -117,7 +116,7 @@ fn as_chunk_begin(line: &[u8], names: &mut Interner<'_>) -> Option<Keys> {
 
 fn refuse_newer_format(line: &[u8]) -> Result<(), Fault> {
     let mentions_open = memchr::memmem::find(line, b"trace.open").is_some();
-    let row = mentions_open.then(|| own_rows::object(line).ok()).flatten().unwrap_or_default();
+    let row = mentions_open.then(|| json::object(line).ok()).flatten().unwrap_or_default();
     match row.get("format").and_then(|format| format.as_u64()) {
         Some(format)
             if format > FORMAT.into() && row.get("phase").is_some_and(|phase| phase == "trace.open") =>
@@ -257,7 +256,7 @@ impl Keys {
     #[inline]
     fn into_row(self, line: &[u8]) -> Result<Row, Fault> {
         fn own<T: serde::de::DeserializeOwned>(line: &[u8]) -> Result<Box<T>, Fault> {
-            own_rows::typed(line).map_err(Fault::NotARow)
+            json::typed(line).map_err(Fault::NotARow)
         }
         let (phase, kind) = self.phase.ok_or_else(|| Fault::NotARow("it has no `phase`".into()))?;
         let rank = self.rank.ok_or_else(|| Fault::NotARow("it has no `rank`".into()))?;
@@ -279,11 +278,11 @@ impl Keys {
             (_, Some(ms)) => {
                 let is_cuda = self.cuda_ms.is_some();
                 let span = Span {
-                    key: Key::new(phase, if is_cuda { Clock::Cuda } else { Clock::Host }),
+                    key: PhaseKey::new(phase, if is_cuda { Clock::Cuda } else { Clock::Host }),
                     layer: self.layer,
                     group: self.group,
                     failed: self.failed,
-                    is_meeting: kind == Kind::Meeting,
+                    is_synchronizing: kind == Kind::CollectiveCall,
                     event: self.event,
                     parent: self.parent,
                     thread: self.thread,

@@ -1,16 +1,14 @@
 //! What a flight ring says that its rank is inside.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
 
 use foldhash::{HashMap, HashSet};
 use serde::Serialize;
 use trace_runtime::__private::{
-    FlightRecord, FlightSnapshot, Gauge, Place, RING_FOLDER, monotonic_ns, unix_offset_ns,
+    FlightRecord, FlightSnapshot, Gauge, RecordKind, monotonic_ns, unix_offset_ns,
 };
 
 use crate::model::Layer;
-use crate::read::own_rows::{self, Open};
 
 /// Where a rank is, or was when it died.
 #[derive(Clone, Debug, Serialize)]
@@ -67,33 +65,6 @@ pub struct GpuPosition {
     pub quiet_seconds: f64,
 }
 
-pub(crate) struct Ring {
-    pub(crate) path: PathBuf,
-    pub(crate) snapshot: FlightSnapshot,
-    /// Where its process wrote its trace.
-    pub(crate) trace_folder: Option<PathBuf>,
-}
-
-/// The ring that `open` names, wherever it is seen from here: the path is the engine's own.
-pub(crate) fn find_ring(open: &Open, given: &[PathBuf]) -> Option<Ring> {
-    let named = open.flight.as_deref()?;
-    let name = named.file_name()?;
-    let folders = given.iter().filter_map(|path| if path.is_dir() { Some(&**path) } else { path.parent() });
-    let nearby = folders.flat_map(|folder| [folder.join(name), folder.join(RING_FOLDER).join(name)]);
-    nearby
-        .chain([named.into()])
-        .filter_map(|path| read_ring(&path))
-        .find(|(own, _)| own.identity() == open.identity())
-        .map(|(_, ring)| ring)
-}
-
-pub(crate) fn read_ring(path: &Path) -> Option<(Open, Ring)> {
-    let snapshot = FlightSnapshot::read(path).ok()?;
-    let open: Open = own_rows::typed(snapshot.open_row.as_bytes()).ok()?;
-    let ring = Ring { path: path.into(), snapshot, trace_folder: open.pt_dir.clone() };
-    Some((open, ring))
-}
-
 /// When the process was last known to run, on its monotonic clock.
 pub(crate) fn last_beat_ns(ring: &FlightSnapshot) -> u64 {
     let beats = [Gauge::PulseNs, Gauge::HeartbeatNs, Gauge::WrittenUpToNs].map(|gauge| ring.gauge(gauge));
@@ -131,7 +102,7 @@ fn work(record: &FlightRecord) -> Work {
 }
 
 fn is_unrecorded(record: &FlightRecord) -> bool {
-    matches!(record.place, Place::Unrecorded { .. })
+    matches!(record.kind, RecordKind::Unrecorded { .. })
 }
 
 impl LastSeen {
@@ -145,9 +116,9 @@ impl LastSeen {
                 let latest = active_ns.entry(moved).or_default();
                 *latest = record.end_ns.unwrap_or(record.start_ns).max(*latest);
             }
-            match record.place {
+            match record.kind {
                 _ if record.end_ns.is_some() => {}
-                Place::Gpu { has_started } => streams.push(GpuPosition {
+                RecordKind::Gpu { has_started } => streams.push(GpuPosition {
                     phase: record.phase.clone(),
                     layer: layer(record),
                     step: record.step,
@@ -180,8 +151,8 @@ impl LastSeen {
             let path: Vec<_> = std::iter::successors(Some(record), |child| parent(child))
                 .take_while(|record| seen.insert(record.slot))
                 .collect();
-            let shape = path.iter().find_map(|record| match record.place {
-                Place::Chunk { prefix_tokens, new_tokens } => Some((prefix_tokens, new_tokens)),
+            let shape = path.iter().find_map(|record| match record.kind {
+                RecordKind::Chunk { prefix_tokens, new_tokens } => Some((prefix_tokens, new_tokens)),
                 _ => None,
             });
             Position {

@@ -7,8 +7,8 @@ use foldhash::HashMap;
 use trace_runtime::__private::request_hash;
 
 /// Of phases, layers, groups, runs and size fields together.
-pub(crate) const MOST_NAMES: usize = 50_000;
-const MOST_NAME_BYTES: usize = 1024;
+pub(crate) const MAX_NAMES: usize = 50_000;
+const MAX_NAME_BYTES: usize = 1024;
 
 /// Numbers depend on which thread met a name first, so nothing may be ordered by them.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -34,7 +34,7 @@ impl Default for Names {
 impl Names {
     fn intern(&mut self, text: &str) -> Option<Name> {
         let text = shortened(text);
-        if !self.numbers.contains_key(&*text) && self.texts.len() < MOST_NAMES {
+        if !self.numbers.contains_key(&*text) && self.texts.len() < MAX_NAMES {
             self.numbers.insert((*text).into(), Name(self.texts.len() as u32));
             self.texts.push((*text).into());
         }
@@ -48,11 +48,11 @@ impl Names {
 
 /// The recorder takes a name of any length. A long one ends in a hash of the whole, so two stay two.
 fn shortened(text: &str) -> Cow<'_, str> {
-    if text.len() <= MOST_NAME_BYTES {
+    if text.len() <= MAX_NAME_BYTES {
         return text.into();
     }
     let ending = format!("...{:.8}", request_hash("", None, text));
-    format!("{}{ending}", &text[..text.floor_char_boundary(MOST_NAME_BYTES - ending.len())]).into()
+    format!("{}{ending}", &text[..text.floor_char_boundary(MAX_NAME_BYTES - ending.len())]).into()
 }
 
 impl std::ops::Index<Name> for Names {
@@ -85,7 +85,7 @@ impl<'a> Interner<'a> {
     pub(crate) fn intern(&mut self, text: &str) -> Option<Name> {
         self.known(text.as_bytes()).or_else(|| {
             let name = self.shared.lock().unwrap_or_else(PoisonError::into_inner).intern(text)?;
-            if text.len() <= MOST_NAME_BYTES {
+            if text.len() <= MAX_NAME_BYTES {
                 self.known.insert(text.as_bytes().into(), name);
             }
             Some(name)

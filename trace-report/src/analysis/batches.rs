@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 
-use crate::model::{Chunk, Clock, Key, Recording, Shape, Trace};
+use crate::model::{Chunk, Clock, PhaseKey, Recording, Shape, Trace};
 
 pub(crate) struct Batch<'a> {
     /// In order of rank.
@@ -41,7 +41,7 @@ pub(crate) struct Samples<'a> {
     pub(crate) batches: Vec<&'a Batch<'a>>,
     pub(crate) left_out: usize,
     /// Costliest first, within each clock.
-    pub(crate) phases: Vec<(Key, Vec<Sample>)>,
+    pub(crate) phases: Vec<(PhaseKey, Vec<Sample>)>,
 }
 
 impl Samples<'_> {
@@ -50,7 +50,7 @@ impl Samples<'_> {
     }
 
     /// That of the clock which timed the most chunks.
-    pub(crate) fn chunk_total(&self) -> Option<&(Key, Vec<Sample>)> {
+    pub(crate) fn chunk_total(&self) -> Option<&(PhaseKey, Vec<Sample>)> {
         let totals = self.phases.iter().filter(|(key, _)| key.is_chunk_total());
         totals.max_by_key(|(key, samples)| (samples.len(), key.clock() == Clock::Cuda))
     }
@@ -102,7 +102,7 @@ impl Trace {
     pub(crate) fn samples<'a>(&self, batches: &'a [Batch<'a>]) -> Samples<'a> {
         let selected = batches.iter().filter(|batch| self.kept_chunks(batch).next().is_some());
         let (batches, damaged): (Vec<_>, Vec<_>) = selected.partition(|batch| batch.is_sound());
-        let mut phases = HashMap::<Key, Vec<Sample>>::default();
+        let mut phases = HashMap::<PhaseKey, Vec<Sample>>::default();
         for (batch, number) in batches.iter().zip(0..) {
             let ranks = self.kept_chunks(batch).count() as f32;
             for cost in self.kept_chunks(batch).flat_map(|chunk| &chunk.costs) {

@@ -5,14 +5,14 @@ use std::cell::OnceCell;
 
 use serde::Serialize;
 
-use crate::batches::{Batch, Sample, Samples};
-use crate::model::{Clock, Cost, Key, Trace, is_collective};
-use crate::regression::Model;
+use crate::analysis::batches::{Batch, Sample, Samples};
+use crate::analysis::regression::Model;
+use crate::model::{Clock, Cost, PhaseKey, Trace, is_collective};
 
 /// More would slow the report and change little.
-const MOST_SAMPLES: usize = 1000;
-const MOST_GROWING_PHASES: usize = 12;
-const MOST_SLOW_CHUNKS: usize = 5;
+const MAX_SAMPLES: usize = 1000;
+const MAX_GROWING_PHASES: usize = 12;
+const MAX_SLOW_CHUNKS: usize = 5;
 /// A slow chunk is past both of these: a share of its expected time, and standard deviations.
 const SLOW_SHARE: f64 = 0.25;
 const SLOW_DEVIATIONS: f64 = 4.0;
@@ -59,7 +59,7 @@ pub struct SlowChunk {
 pub(crate) struct Models<'a> {
     trace: &'a Trace,
     samples: &'a Samples<'a>,
-    models: foldhash::HashMap<Key, (&'a [Sample], OnceCell<Option<Model>>)>,
+    models: foldhash::HashMap<PhaseKey, (&'a [Sample], OnceCell<Option<Model>>)>,
 }
 
 impl<'a> Models<'a> {
@@ -71,9 +71,9 @@ impl<'a> Models<'a> {
         }
     }
 
-    fn of(&self, key: Key) -> Option<&Model> {
+    fn of(&self, key: PhaseKey) -> Option<&Model> {
         let (own, model) = self.models.get(&key)?;
-        model.get_or_init(|| self.samples.model(own, MOST_SAMPLES, |sample| sample.self_ms)).as_ref()
+        model.get_or_init(|| self.samples.model(own, MAX_SAMPLES, |sample| sample.self_ms)).as_ref()
     }
 
     /// Fastest first.
@@ -83,7 +83,7 @@ impl<'a> Models<'a> {
         let mut costliest: Vec<_> = shown.map(|(key, own)| (*key, self_ms(own))).collect();
         costliest.sort_by(|a, b| b.1.total_cmp(&a.1));
         let chunk_tokens = self.samples.median_chunk_tokens();
-        let growth = |&(key, _): &(Key, f64)| {
+        let growth = |&(key, _): &(PhaseKey, f64)| {
             let model = self.of(key)?;
             // Twice the margin, since a dozen phases are looked at. Rounding gives even a constant a slope.
             let slope = model
@@ -95,7 +95,7 @@ impl<'a> Models<'a> {
                 self_ms_per_100k_prefix: slope.value,
             })
         };
-        let mut growing: Vec<_> = costliest.iter().take(MOST_GROWING_PHASES).filter_map(growth).collect();
+        let mut growing: Vec<_> = costliest.iter().take(MAX_GROWING_PHASES).filter_map(growth).collect();
         growing.sort_by(|a, b| {
             a.clock.cmp(&b.clock).then(b.self_ms_per_100k_prefix.total_cmp(&a.self_ms_per_100k_prefix))
         });
@@ -105,7 +105,7 @@ impl<'a> Models<'a> {
     /// Those that lost the most time first.
     pub(crate) fn slow_chunks(&self) -> Vec<SlowChunk> {
         let Some((key, totals)) = self.samples.chunk_total() else { return Vec::new() };
-        let Some(model) = self.samples.model(totals, MOST_SAMPLES, |sample| sample.total_ms) else {
+        let Some(model) = self.samples.model(totals, MAX_SAMPLES, |sample| sample.total_ms) else {
             return Vec::new();
         };
         let timed = totals.iter().map(|sample| {
@@ -131,17 +131,17 @@ impl<'a> Models<'a> {
                 excess_ms,
             })
         };
-        slow.iter().take(MOST_SLOW_CHUNKS).filter_map(explain).collect()
+        slow.iter().take(MAX_SLOW_CHUNKS).filter_map(explain).collect()
     }
 
-    fn culprit(&self, batch: &Batch<'_>, clock: Clock) -> Option<(Key, u32, f64)> {
+    fn culprit(&self, batch: &Batch<'_>, clock: Clock) -> Option<(PhaseKey, u32, f64)> {
         let excess = |(rank, cost): (u32, &Cost)| {
             let usual =
                 self.of(cost.key).map_or(0.0, |model| model.expected_ms(&batch.chunk().shape).max(0.0));
             (cost.key, rank, f64::from(cost.self_ms) - usual)
         };
         // Other ranks wait in a collective for as long as the slow one is slow elsewhere.
-        let blame = |&(key, _, ms): &(Key, u32, f64)| {
+        let blame = |&(key, _, ms): &(PhaseKey, u32, f64)| {
             if is_collective(self.trace.phase(key)) { ms / 2.0 } else { ms }
         };
         let costs = batch

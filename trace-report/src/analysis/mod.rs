@@ -1,0 +1,12 @@
+//! Measures a trace. The answers above this layer are assembled from these parts.
+
+pub(crate) mod batches;
+pub(crate) mod collectives;
+pub(crate) mod omissions;
+pub(crate) mod phases;
+pub(crate) mod prefix;
+pub(crate) mod problems;
+pub(crate) mod rates;
+pub(crate) mod regression;
+pub(crate) mod request;
+pub(crate) mod slow;
