@@ -11,6 +11,22 @@
 //! # std::fs::remove_file(file)?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! # Internals
+//!
+//! Each module imports only those that are listed after it.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `judge` | Decides what stands out in an answer, and who is to blame |
+//! | `report`, `fit`, `diff`, `export`, `watch` | The answers, one for each command |
+//! | `analysis` | Measures a trace: problems, batches, phases, collectives, cost models |
+//! | `read` | Turns files into a trace |
+//! | `runs` | Tells the runs in a folder apart, and how each process ended |
+//! | `row` | Parses one line |
+//! | `model` | A trace in memory |
+//! | `source` | Where files and flight rings come from |
+//! | `error`, `statistics` | What all the others use |
 
 #![warn(missing_docs)]
 
@@ -19,6 +35,7 @@ mod diff;
 mod error;
 mod export;
 mod fit;
+mod judge;
 mod model;
 mod read;
 mod report;
@@ -29,11 +46,12 @@ mod statistics;
 mod watch;
 
 pub use analysis::collectives::{Collective, Straggler};
+pub use analysis::growth::Growth;
 pub use analysis::phases::{HeatCell, LayerPhases, PhaseSummary, RankPhases};
 pub use analysis::prefix::{PhaseCost, PrefixRange};
 pub use analysis::rates::{LaunchBound, Throughput};
 pub use analysis::request::{RequestChunk, RequestPath};
-pub use analysis::slow::{Growth, SlowChunk};
+pub use analysis::slow_chunks::SlowChunk;
 pub use diff::{Diff, PhaseChange, Verdict};
 pub use error::ReadError;
 pub use export::Format;
@@ -50,8 +68,13 @@ pub use watch::{RankState, RankStatus, Run, Status, StuckOn};
 /// What the `prefill-trace` command needs besides. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::model::is_collective;
+    pub use crate::judge::diff::{Conclusion, conclusion, slower_by_more_than};
+    pub use crate::judge::report::{Excess, Finding, findings};
+    pub use crate::judge::status::{Alert, alerts};
+    pub use crate::read::read_trace;
     pub use crate::runs::catalog::written_by_descendants;
     pub use crate::runs::local_time;
+    pub use crate::source::{PathInfo, PathKind, Source};
     pub use crate::statistics::{median, percentile, t_quantile};
+    pub use crate::watch::{list_runs, read_status};
 }

@@ -74,7 +74,6 @@ pub mod __private {
     pub use crate::format::hashing::{hex, request_hash};
     pub use crate::format::overlay::{declare_compiled_away, declare_overlay};
     pub use crate::format::schema;
-    pub use crate::format::schema::{FORMAT, RowKind, is_reserved_field, is_reserved_phase};
     pub use crate::session::announce::announce_process;
     pub use crate::session::global::{is_active, is_serving};
     pub use crate::session::shutdown::close_all;

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use cli_support::{Answer, plain, say};
-use trace_report::{Diff, PhaseChange, ReadError, Trace, Verdict};
+use trace_report::__private::slower_by_more_than;
+use trace_report::{Diff, ReadError, Trace};
 
 use crate::arguments::input::Filters;
 use crate::arguments::numbers::amount;
@@ -76,16 +77,14 @@ fn read(path: &Path, run: Option<&str>, run_flag: &str, filters: &Filters) -> Re
 
 /// Returns the exit status for `--fail-over`, and says why if it is not 0.
 fn check_limit(diff: &Diff, limit: f64) -> u8 {
-    let is_over =
-        |change: &&PhaseChange| change.verdict == Verdict::Slower && change.delta_percent > Some(limit);
-    let over: Vec<_> = diff.phases.iter().filter(is_over).map(|change| plain(&change.phase)).collect();
-    if !over.is_empty() {
-        say(format_args!("Slower by more than {limit}%: {}", over.join(", ")));
-        return 1;
-    }
-    if diff.phases.iter().all(|change| change.low_percent.is_none()) {
+    let Some(slower) = slower_by_more_than(diff, limit) else {
         say("error: too few chunks are of like shape for --fail-over to judge; run the same prompts in both");
         return 2;
+    };
+    if slower.is_empty() {
+        return 0;
     }
-    0
+    let phases: Vec<_> = slower.iter().map(|change| plain(&change.phase)).collect();
+    say(format_args!("Slower by more than {limit}%: {}", phases.join(", ")));
+    1
 }

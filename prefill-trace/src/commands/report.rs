@@ -25,7 +25,7 @@ pub(crate) struct Options {
 pub(super) fn run(options: &Options) -> Result<Answer> {
     #[derive(Serialize)]
     struct WithFindings<'a> {
-        findings: Vec<present::Finding>,
+        findings: Vec<present::WordedFinding>,
         #[serde(flatten)]
         report: &'a Report,
     }

@@ -9,7 +9,7 @@ use plotters::prelude::*;
 use plotters::style::colors::colormaps::{ColorMap, DerivedColorMap};
 use trace_report::{HeatCell, PrefixRange};
 
-use super::figures::{ms, owner, scaled};
+use super::figures::{ms, owner, scaled, without_float_noise};
 
 const WIDTH: u32 = 960;
 const FONT: (&str, u32) = ("sans-serif", 16);
@@ -42,9 +42,9 @@ fn svg(height: u32, draw: impl FnOnce(&DrawingArea<SVGBackend<'_>, Shift>) -> Re
 
 /// The end of a qualified name tells most.
 fn label(name: &str) -> String {
-    const MOST_CHARS: usize = 28;
+    const MAX_CHARS: usize = 28;
     let name = plain(name);
-    let extra = name.chars().count().saturating_sub(MOST_CHARS);
+    let extra = name.chars().count().saturating_sub(MAX_CHARS);
     if extra > 0 { "…".chars().chain(name.chars().skip(extra)).collect() } else { name }
 }
 
@@ -52,27 +52,28 @@ fn tick(value: &f64) -> String {
     if *value >= 1e4 {
         scaled(*value).replace(".0 ", "").replace(' ', "")
     } else {
-        ((value * 1e6).round() / 1e6 + 0.0).to_string()
+        without_float_noise(*value).to_string()
     }
 }
 
 /// Names the middle of each of a row of cells, which lie around whole numbers.
 fn cell_name(names: &[String], at: f64) -> String {
-    names
-        .get(at.round() as usize)
-        .filter(|_| (at - at.round()).abs() < 0.01 && at > -0.1)
-        .map(|name| label(name))
-        .unwrap_or_default()
+    let is_middle = (at - at.round()).abs() < 0.01 && at > -0.1;
+    match names.get(at.round() as usize) {
+        Some(name) if is_middle => label(name),
+        _ => String::new(),
+    }
 }
 
 pub(super) fn bars(bars: &[Bar], unit: &str) -> Result<String> {
     let ends = bars.iter().flat_map(|bar| bar.interval.map_or([bar.value; 2], <[f64; 2]>::from));
-    let (least, most) = ends.fold((0.0f64, 1e-6f64), |(least, most), end| (least.min(end), most.max(end)));
+    let left = ends.clone().fold(0.0, f64::min);
+    let right = ends.fold(1e-6, f64::max);
     let names: Vec<_> = bars.iter().rev().map(|bar| bar.name.clone()).collect();
     svg(70 + 28 * bars.len() as u32, |area| {
         let mut chart = ChartBuilder::on(area);
         chart.margin(8).margin_right(30).x_label_area_size(48).y_label_area_size(210);
-        let mut chart = chart.build_cartesian_2d(least * 1.05..most * 1.05, -0.5..bars.len() as f64 - 0.5)?;
+        let mut chart = chart.build_cartesian_2d(left * 1.05..right * 1.05, -0.5..bars.len() as f64 - 0.5)?;
         let name = |at: &f64| cell_name(&names, *at);
         let mut mesh = chart.configure_mesh();
         mesh.disable_y_mesh()
@@ -113,7 +114,8 @@ pub(super) fn curve(
 
 pub(super) fn curves(curves: &[Curve], unit: &str) -> Result<String> {
     let points = curves.iter().flat_map(|(_, points)| points);
-    let (right, top) = points.fold((1.0f64, 1e-6f64), |(right, top), &(x, y)| (right.max(x), top.max(y)));
+    let right = points.clone().map(|&(x, _)| x).fold(1.0, f64::max);
+    let top = points.map(|&(_, y)| y).fold(1e-6, f64::max);
     svg(360, |area| {
         let (plot, legend) = area.split_horizontally(WIDTH - 230);
         let mut chart = ChartBuilder::on(&plot);
@@ -136,23 +138,23 @@ pub(super) fn curves(curves: &[Curve], unit: &str) -> Result<String> {
     })
 }
 
-/// White is no time, and the darkest is `most_ms`.
-pub(super) fn heat_map(cells: &[&HeatCell], most_ms: f64) -> Result<String> {
+/// White is no time, and the darkest is `max_ms`.
+pub(super) fn heat_map(cells: &[&HeatCell], max_ms: f64) -> Result<String> {
     let layers = Vec::from_iter(cells.iter().map(|cell| &cell.layer).collect::<BTreeSet<_>>());
     let ranks = Vec::from_iter(cells.iter().map(|cell| cell.rank).collect::<BTreeSet<_>>().into_iter().rev());
     let layer_names: Vec<_> = layers.iter().map(ToString::to_string).collect();
     let rank_names: Vec<_> = ranks.iter().map(ToString::to_string).collect();
     let shades =
         DerivedColorMap::new(&[WHITE, RGBColor(253, 212, 158), RGBColor(239, 101, 72), RGBColor(127, 0, 0)]);
-    let shade = |ms: f64| shades.get_color((ms / most_ms.max(1e-9)).clamp(0.0, 1.0));
+    let shade = |ms: f64| shades.get_color((ms / max_ms.max(1e-9)).clamp(0.0, 1.0));
     svg(80 + (32 * ranks.len() as u32).clamp(64, 640), |area| {
         let (plot, scale) = area.split_horizontally(WIDTH - 130);
         let mut chart = ChartBuilder::on(&plot);
         chart.margin(12).x_label_area_size(48).y_label_area_size(70);
         let mut chart =
             chart.build_cartesian_2d(-0.5..layers.len() as f64 - 0.5, -0.5..ranks.len() as f64 - 0.5)?;
-        let (layer_name, rank_name) =
-            (|at: &f64| cell_name(&layer_names, *at), |at: &f64| cell_name(&rank_names, *at));
+        let layer_name = |at: &f64| cell_name(&layer_names, *at);
+        let rank_name = |at: &f64| cell_name(&rank_names, *at);
         let mut mesh = chart.configure_mesh();
         mesh.disable_mesh()
             .label_style(FONT)
@@ -169,7 +171,7 @@ pub(super) fn heat_map(cells: &[&HeatCell], most_ms: f64) -> Result<String> {
             Rectangle::new([(x - 0.48, y - 0.47), (x + 0.48, y + 0.47)], shade(cell.own_ms).filled())
         }))?;
         for row in 0..4 {
-            let value = most_ms * f64::from(4 - row) / 4.0;
+            let value = max_ms * f64::from(4 - row) / 4.0;
             scale.draw(&Rectangle::new([(4, 12 + 20 * row), (20, 28 + 20 * row)], shade(value).filled()))?;
             scale.draw(&Text::new(format!("{} ms", ms(value)), (26, 14 + 20 * row), FONT))?;
         }

@@ -1,5 +1,6 @@
 //! The layout of `diff`.
 
+use trace_report::__private::{Conclusion, conclusion};
 use trace_report::{Diff, PhaseChange, Verdict};
 
 use super::document::{Document, Table};
@@ -14,16 +15,19 @@ pub(crate) fn diff(diff: &Diff) -> Document {
 pub(super) fn opening(diff: &Diff) -> Document {
     let mut document = Document::default();
     document.problems(&diff.problems);
-    let left_out = (diff.left_out_chunks > 0)
-        .then(|| format!(" Left out {} as damaged or failed.", diff.left_out_chunks));
-    let compared = format!(
-        "Compared {} of like shape, from {} chunks in the base and {} in the new run{}.{}",
+    let mut compared = format!(
+        "Compared {} of like shape, from {} chunks in the base and {} in the new run",
         counted(diff.matched_chunks, "pair"),
         diff.base_chunks,
-        diff.new_chunks,
-        if diff.run_pairs > 1 { format!(", over {} pairs of runs", diff.run_pairs) } else { String::new() },
-        left_out.unwrap_or_default()
+        diff.new_chunks
     );
+    if diff.run_pairs > 1 {
+        compared += &format!(", over {} pairs of runs", diff.run_pairs);
+    }
+    compared += ".";
+    if diff.left_out_chunks > 0 {
+        compared += &format!(" Left out {} as damaged or failed.", diff.left_out_chunks);
+    }
     document.list(&compared, findings(diff));
     document
 }
@@ -40,49 +44,45 @@ fn interval(change: &PhaseChange) -> String {
     or_dash(change.low_percent.zip(change.high_percent), |(low, high)| format!("{low:+.1} to {high:+.1}"))
 }
 
+fn size_and_verdict(change: &PhaseChange) -> String {
+    format!("{:.1}% {}", change.delta_percent.unwrap_or(0.0).abs(), word(change.verdict))
+}
+
 fn findings(diff: &Diff) -> Vec<String> {
-    if diff.phases.iter().all(|change| change.low_percent.is_none()) {
+    let Some(Conclusion { total, culprits, needs_repeats }) = conclusion(diff) else {
         return vec![
             "That is too few to judge. Run the same prompts, with the same chunk size and clock, in both."
                 .into(),
         ];
-    }
-    let by = |change: &PhaseChange| {
-        format!("{:.1}% {}", change.delta_percent.unwrap_or(0.0).abs(), word(change.verdict))
     };
-    let total =
-        diff.phases.iter().find(|change| change.phase == "chunk.total").map(|total| match total.verdict {
+    let mut sentences = Vec::new();
+    if let Some(total) = total {
+        sentences.push(match total.verdict {
             Verdict::Same => format!(
                 "Chunks take the same time, as far as can be told: the change is within {}%.",
                 interval(total)
             ),
-            _ => format!("Chunks are {}.", by(total)),
+            _ => format!("Chunks are {}.", size_and_verdict(total)),
         });
-    let culprit = |(verdict, sign): (Verdict, f64)| {
-        let changed =
-            diff.phases.iter().filter(|change| change.verdict == verdict && change.phase != "chunk.total");
-        let clock = changed.clone().next()?.clock;
-        // The others wait in a collective for as long as one rank is slower elsewhere.
-        let blame = |change: &PhaseChange| {
-            sign * change.self_delta_ms * if is_collective(&change.phase) { 0.1 } else { 1.0 }
-        };
-        let most =
-            changed.filter(|change| change.clock == clock).max_by(|a, b| blame(a).total_cmp(&blame(b)))?;
-        Some(format!(
+    }
+    for culprit in &culprits {
+        sentences.push(format!(
             "{} is {}: {} ms a chunk, from {}.",
-            most.phase,
-            by(most),
-            ms(most.new_ms),
-            ms(most.base_ms)
-        ))
-    };
-    let culprits: Vec<_> =
-        [(Verdict::Slower, 1.0), (Verdict::Faster, -1.0)].into_iter().filter_map(culprit).collect();
-    let quiet = culprits.is_empty().then(|| "No probe's change can be told from noise.".into());
-    let caution = (diff.run_pairs == 1 && !culprits.is_empty()).then(|| {
-        "That is one pair of runs. Unless the machine's speed is steady, give five pairs or more.".into()
-    });
-    total.into_iter().chain(culprits).chain(quiet).chain(caution).collect()
+            culprit.phase,
+            size_and_verdict(culprit),
+            ms(culprit.new_ms),
+            ms(culprit.base_ms)
+        ));
+    }
+    if culprits.is_empty() {
+        sentences.push("No probe's change can be told from noise.".into());
+    }
+    if needs_repeats {
+        sentences.push(
+            "That is one pair of runs. Unless the machine's speed is steady, give five pairs or more.".into(),
+        );
+    }
+    sentences
 }
 
 pub(super) fn tables(document: &mut Document, diff: &Diff) {

@@ -6,6 +6,8 @@ use cli_support::plain;
 use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, presets};
 
 const WIDTH: u16 = 100;
+/// A cell of this many bytes is no figure, and may be wrapped.
+const LONG_CELL: usize = 24;
 
 #[derive(Default)]
 pub(crate) struct Document(pub(super) Vec<Section>);
@@ -35,19 +37,24 @@ impl Document {
 
     /// Empty lists and tables are left out.
     pub(super) fn list(&mut self, title: &str, items: Vec<String>) {
-        self.0.extend((!items.is_empty()).then(|| Section { title: title.into(), body: Body::List(items) }));
+        if !items.is_empty() {
+            self.0.push(Section { title: title.into(), body: Body::List(items) });
+        }
     }
 
     pub(super) fn problems(&mut self, problems: &[String]) {
-        let section =
-            || Section { title: "The trace is INCOMPLETE:".into(), body: Body::Warnings(problems.into()) };
-        self.0.extend((!problems.is_empty()).then(section));
+        if !problems.is_empty() {
+            self.0.push(Section {
+                title: "The trace is INCOMPLETE:".into(),
+                body: Body::Warnings(problems.into()),
+            });
+        }
     }
 
     pub(super) fn table(&mut self, title: impl Into<String>, table: Table) {
-        self.0.extend(
-            (!table.rows.is_empty()).then(|| Section { title: title.into(), body: Body::Table(table) }),
-        );
+        if !table.rows.is_empty() {
+            self.0.push(Section { title: title.into(), body: Body::Table(table) });
+        }
     }
 }
 
@@ -62,14 +69,10 @@ impl Table {
     /// Whether a column is of names, and not of figures.
     pub(super) fn is_text(&self, column: usize) -> bool {
         let is_figure = |cell: &String| {
-            cell.starts_with(|c: char| c.is_ascii_digit() || "+-".contains(c)) && cell.len() < 24
+            cell.starts_with(|c: char| c.is_ascii_digit() || "+-".contains(c)) && cell.len() < LONG_CELL
         };
-        column == 0
-            || !self
-                .rows
-                .iter()
-                .filter_map(|row| row.get(column))
-                .all(|cell| cell.is_empty() || is_figure(cell))
+        let mut cells = self.rows.iter().filter_map(|row| row.get(column));
+        column == 0 || cells.any(|cell| !cell.is_empty() && !is_figure(cell))
     }
 }
 
@@ -86,7 +89,7 @@ impl fmt::Display for Table {
             table.column_iter_mut().enumerate().filter(|&(number, _)| !self.is_text(number))
         {
             column.set_cell_alignment(CellAlignment::Right);
-            if self.header[number].len() < 24 {
+            if self.header[number].len() < LONG_CELL {
                 column.set_constraint(ColumnConstraint::ContentWidth);
             }
         }
@@ -100,20 +103,18 @@ impl fmt::Display for Document {
             .break_words(false)
             .word_splitter(textwrap::WordSplitter::NoHyphenation);
         for (number, section) in self.0.iter().enumerate() {
-            writeln!(
-                f,
-                "{}{}",
-                if number > 0 { "\n" } else { "" },
-                textwrap::fill(&plain(&section.title), &options)
-            )?;
+            if number > 0 {
+                writeln!(f)?;
+            }
+            writeln!(f, "{}", textwrap::fill(&plain(&section.title), &options))?;
             match &section.body {
                 Body::Nothing => {}
                 Body::Table(table) => table.fmt(f)?,
                 Body::List(items) | Body::Warnings(items) => {
                     let options = options.clone().initial_indent("  - ").subsequent_indent("    ");
-                    items
-                        .iter()
-                        .try_for_each(|item| writeln!(f, "{}", textwrap::fill(&plain(item), &options)))?;
+                    for item in items {
+                        writeln!(f, "{}", textwrap::fill(&plain(item), &options))?;
+                    }
                 }
             }
         }

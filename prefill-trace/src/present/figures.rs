@@ -1,13 +1,21 @@
 //! How numbers and names are written.
 
-pub(super) use trace_report::__private::is_collective;
 use trace_report::Clock;
+use trace_runtime::__private::schema::phase::CHUNK_TOTAL;
 
 pub(super) const CLOCKS: [Clock; 2] = [Clock::Cuda, Clock::Host];
 
+/// Longer tables are cut, unless they were asked for with `--by`.
+pub(super) const MAX_ROWS: usize = 16;
+
 pub(super) fn ms(value: f64) -> String {
+    let decimals = if value.abs() < 10.0 { 3 } else { 1 };
+    format!("{:.decimals$}", without_float_noise(value))
+}
+
+pub(super) fn without_float_noise(value: f64) -> f64 {
     // Adding zero keeps a sign off a value that rounds to nothing.
-    format!("{:.*}", if value.abs() < 10.0 { 3 } else { 1 }, (value * 1e6).round() / 1e6 + 0.0)
+    (value * 1e6).round() / 1e6 + 0.0
 }
 
 pub(super) fn percent(value: Option<f64>) -> String {
@@ -38,13 +46,15 @@ pub(super) fn title(clock: Clock, rest: &str) -> String {
 
 /// What a phase's self time is the time of.
 pub(super) fn owner(phase: &str) -> &str {
-    if phase == "chunk.total" { "work with no probe" } else { phase }
+    if phase == CHUNK_TOTAL { "work with no probe" } else { phase }
 }
 
 /// The first few, and how many more there are.
 pub(super) fn some_of(items: impl IntoIterator<Item = impl ToString>) -> String {
     const SHOWN: usize = 12;
     let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
-    let more = items.len().checked_sub(SHOWN + 1).map(|more| format!(" and {} more (see --json)", more + 1));
-    items[..items.len().min(SHOWN)].join(", ") + &more.unwrap_or_default()
+    if items.len() <= SHOWN {
+        return items.join(", ");
+    }
+    format!("{} and {} more (see --json)", items[..SHOWN].join(", "), items.len() - SHOWN)
 }

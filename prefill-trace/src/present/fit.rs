@@ -10,20 +10,18 @@ use super::figures::*;
 pub(crate) fn fit(fit: &Fit, predict: Option<u64>) -> Document {
     let mut document = Document::default();
     document.problems(&fit.problems);
-    let left_out = (fit.left_out_chunks > 0)
-        .then(|| format!(" Left out {} as damaged or failed.", counted(fit.left_out_chunks, "chunk")));
-    document.say(
-        match fit.median_chunk_tokens {
-            Some(tokens) => {
-                format!(
-                    "Fitted {}, with a median of {tokens} new tokens and prefixes up to {}.",
-                    counted(fit.chunks, "chunk"),
-                    fit.max_prefix_tokens
-                )
-            }
-            None => "There is no whole chunk with a prefilling request, so there is nothing to fit.".into(),
-        } + &left_out.unwrap_or_default(),
-    );
+    let mut summary = match fit.median_chunk_tokens {
+        Some(tokens) => format!(
+            "Fitted {}, with a median of {tokens} new tokens and prefixes up to {}.",
+            counted(fit.chunks, "chunk"),
+            fit.max_prefix_tokens
+        ),
+        None => "There is no whole chunk with a prefilling request, so there is nothing to fit.".into(),
+    };
+    if fit.left_out_chunks > 0 {
+        summary += &format!(" Left out {} as damaged or failed.", counted(fit.left_out_chunks, "chunk"));
+    }
+    document.say(summary);
     let row = |phase: &PhaseFit| {
         let interval = phase.low_ms_per_100k_prefix.zip(phase.high_ms_per_100k_prefix);
         vec![
@@ -45,11 +43,13 @@ pub(crate) fn fit(fit: &Fit, predict: Option<u64>) -> Document {
     }
     let mut unfitted = BTreeMap::<_, Vec<_>>::new();
     for phase in &fit.phases {
-        phase.note.iter().for_each(|note| unfitted.entry(note).or_default().push(&phase.phase));
+        if let Some(note) = &phase.note {
+            unfitted.entry(note).or_default().push(&phase.phase);
+        }
     }
-    unfitted
-        .into_iter()
-        .for_each(|(note, phases)| document.say(format!("No figure for {}: {note}.", some_of(phases))));
+    for (note, phases) in unfitted {
+        document.say(format!("No figure for {}: {note}.", some_of(phases)));
+    }
     match (&fit.prediction, predict) {
         (Some(prediction), _) => predicted(&mut document, prediction),
         (None, Some(_)) => {

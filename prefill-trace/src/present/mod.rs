@@ -1,12 +1,14 @@
 //! Answers as text, web pages and metrics. Each answer is laid out once, as a `Document`, which a
 //! terminal and a page then show in their own ways.
 
+mod alerts;
 mod charts;
 mod diff;
 mod document;
 mod figures;
 mod findings;
 mod fit;
+mod group_table;
 mod page;
 mod prometheus;
 mod report;
@@ -15,7 +17,7 @@ mod status;
 
 pub(crate) use diff::diff;
 pub(crate) use document::Table;
-pub(crate) use findings::{Finding, findings};
+pub(crate) use findings::{WordedFinding, findings};
 pub(crate) use fit::fit;
 pub(crate) use page::{diff_page, report_page};
 pub(crate) use prometheus::prometheus;

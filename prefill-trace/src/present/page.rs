@@ -5,20 +5,23 @@ use cli_support::plain;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use plotters::style::RGBColor;
 use trace_report::{Clock, Diff, PrefixRange, Report, Trace, Verdict};
+use trace_runtime::__private::schema::phase::CHUNK_TOTAL;
 
 use super::charts::{self, Bar, COLOURS};
 use super::document::{Body, Document};
 use super::figures::{CLOCKS, owner, title};
 use super::{diff, report};
 
-const MOST_BARS: usize = 14;
+const MAX_BARS: usize = 14;
 const PREFIX_POINTS: usize = 24;
 
 /// A title, and an SVG image.
 type Chart = (String, String);
 
 pub(crate) fn report_page(trace: &Trace) -> Result<String> {
-    let (report, ranges, mut charts) = (trace.report(), trace.by_prefix(PREFIX_POINTS), Vec::new());
+    let report = trace.report();
+    let ranges = trace.by_prefix(PREFIX_POINTS);
+    let mut charts = Vec::new();
     for clock in CLOCKS {
         let mut phases: Vec<_> = report.phases.iter().filter(|phase| phase.clock == clock).collect();
         phases.sort_by(|a, b| b.self_ms.total_cmp(&a.self_ms));
@@ -29,7 +32,7 @@ pub(crate) fn report_page(trace: &Trace) -> Result<String> {
             colour: COLOURS[0],
         };
         if !phases.is_empty() {
-            let bars: Vec<_> = phases.iter().take(MOST_BARS).map(bar).collect();
+            let bars: Vec<_> = phases.iter().take(MAX_BARS).map(bar).collect();
             charts.push((title(clock, "by phase"), charts::bars(&bars, "self ms, all ranks")?));
         }
         let curves = phases.iter().take(COLOURS.len()).map(|phase| {
@@ -46,9 +49,10 @@ pub(crate) fn report_page(trace: &Trace) -> Result<String> {
 }
 
 pub(crate) fn diff_page(diff: &Diff, base: &Trace, new: &Trace) -> Result<String> {
-    let (reports, mut charts) = ([base.report(), new.report()], Vec::new());
+    let reports = [base.report(), new.report()];
+    let mut charts = Vec::new();
     for clock in CLOCKS {
-        let changes = diff.phases.iter().filter(|change| change.clock == clock).take(MOST_BARS);
+        let changes = diff.phases.iter().filter(|change| change.clock == clock).take(MAX_BARS);
         let bar = |change: &trace_report::PhaseChange| {
             let colour = match change.verdict {
                 Verdict::Slower => COLOURS[1],
@@ -68,7 +72,7 @@ pub(crate) fn diff_page(diff: &Diff, base: &Trace, new: &Trace) -> Result<String
         }
         let curves = [("base", base), ("new", new)].map(|(name, trace)| {
             charts::curve(name, &trace.by_prefix(PREFIX_POINTS), |range| {
-                Some(cost(range, "chunk.total", clock)?.ms_per_chunk)
+                Some(cost(range, CHUNK_TOTAL, clock)?.ms_per_chunk)
             })
         });
         charts.extend(against_prefix(clock, curves.into(), "ms per chunk, of any size")?);
@@ -91,7 +95,10 @@ fn cost<'a>(range: &'a PrefixRange, phase: &str, clock: Clock) -> Option<&'a tra
 
 fn against_prefix(clock: Clock, curves: Vec<charts::Curve>, unit: &str) -> Result<Option<Chart>> {
     let has_line = curves.iter().any(|(_, points)| points.len() > 1);
-    has_line.then(|| Ok((title(clock, "against prefix"), charts::curves(&curves, unit)?))).transpose()
+    if !has_line {
+        return Ok(None);
+    }
+    Ok(Some((title(clock, "against prefix"), charts::curves(&curves, unit)?)))
 }
 
 /// All on one scale.
@@ -99,11 +106,11 @@ fn heat_maps(clock: Clock, reports: &[(&str, &Report)]) -> Result<Vec<Chart>> {
     let cells = reports.iter().map(|(name, report)| {
         (name, Vec::from_iter(report.layer_by_rank.iter().filter(|cell| cell.clock == clock)))
     });
-    let most_ms = cells.clone().flat_map(|(_, cells)| cells).map(|cell| cell.own_ms).fold(0.0, f64::max);
+    let max_ms = cells.clone().flat_map(|(_, cells)| cells).map(|cell| cell.own_ms).fold(0.0, f64::max);
     let chart = |(name, cells): (_, Vec<_>)| {
         Ok((
             title(clock, &format!("by layer and rank, outside collectives{name}")),
-            charts::heat_map(&cells, most_ms)?,
+            charts::heat_map(&cells, max_ms)?,
         ))
     };
     cells.filter(|(_, cells)| !cells.is_empty()).map(chart).collect()

@@ -9,7 +9,7 @@ use trace_report::{Clock, RankStatus, Status};
 use super::status::STATES;
 
 const PHASES_PER_RANK: usize = 16;
-const MOST_LABEL_CHARS: usize = 100;
+const MAX_LABEL_CHARS: usize = 100;
 
 /// With no status, only the time is written, so that old figures do not linger.
 pub(crate) fn prometheus(status: Option<&Status>) -> String {
@@ -57,10 +57,10 @@ pub(crate) fn prometheus(status: Option<&Status>) -> String {
         let phases = rank
             .recent_phases
             .iter()
-            .filter(|phase| phase.phase.len() <= MOST_LABEL_CHARS && plain(&phase.phase) == phase.phase);
+            .filter(|phase| phase.phase.len() <= MAX_LABEL_CHARS && plain(&phase.phase) == phase.phase);
         phases.take(PHASES_PER_RANK).map(move |phase| {
-            let (name, clock) =
-                (escaped(&phase.phase), if phase.clock == Clock::Cuda { "cuda" } else { "host" });
+            let name = escaped(&phase.phase);
+            let clock = if phase.clock == Clock::Cuda { "cuda" } else { "host" };
             (
                 labels(server, rank.rank, &format!(",phase=\"{name}\",clock=\"{clock}\"")),
                 phase.median_ms / 1e3,
@@ -85,8 +85,8 @@ fn escaped(value: &str) -> String {
 }
 
 fn family(name: &str, help: &str, series: impl IntoIterator<Item = (String, f64)>) -> String {
-    let (kind, name) =
-        (if name.ends_with("_total") { "counter" } else { "gauge" }, format!("prefill_trace_{name}"));
+    let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+    let name = format!("prefill_trace_{name}");
     let lines: String =
         series.into_iter().map(|(labels, value)| format!("{name}{labels} {value}\n")).collect();
     format!("# HELP {name} {help}\n# TYPE {name} {kind}\n{lines}")

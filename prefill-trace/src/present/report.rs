@@ -1,13 +1,12 @@
 //! The layout of `report` and `check`.
 
 use trace_report::{Clock, PhaseSummary, PrefixRange, Report};
+use trace_runtime::__private::schema::phase::CHUNK_TOTAL;
 
 use super::document::{Document, Table};
 use super::figures::*;
 use super::findings::findings;
-
-/// Longer tables are cut, unless they were asked for with `--by`.
-const MOST_ROWS: usize = 16;
+use super::group_table::{Group, group_table};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum Grouping {
@@ -66,56 +65,61 @@ pub(crate) fn report(report: &Report, by: Option<Grouping>) -> Document {
 pub(super) fn tables(document: &mut Document, report: &Report, by: Option<Grouping>) {
     request_table(document, report);
     phase_tables(document, &report.phases, "by phase, all ranks", usize::MAX);
-    let ranks: Vec<_> = report.by_rank.iter().map(|rank| (rank.rank.to_string(), &rank.phases[..])).collect();
-    let layers: Vec<_> =
-        report.by_layer.iter().map(|layer| (layer.layer.to_string(), &layer.phases[..])).collect();
     for clock in CLOCKS {
-        match by {
-            Some(Grouping::Prefix) => {
-                report.by_prefix.iter().for_each(|range| range_table(document, range, clock))
+        if by == Some(Grouping::Prefix) {
+            for range in &report.by_prefix {
+                range_table(document, range, clock);
             }
-            _ => prefix_table(document, report, clock),
-        }
-    }
-    for (grouping, name, groups) in [(Grouping::Rank, "rank", ranks), (Grouping::Layer, "layer", layers)] {
-        if by == Some(grouping) {
-            groups.iter().for_each(|(group, phases)| {
-                phase_tables(document, phases, &format!("in {name} {group}"), usize::MAX)
-            });
         } else {
-            CLOCKS.into_iter().for_each(|clock| group_table(document, name, &groups, clock));
+            prefix_table(document, report, clock);
         }
     }
+    let ranks = report.by_rank.iter().map(|rank| Group { name: rank.rank.to_string(), phases: &rank.phases });
+    group_tables(document, "rank", ranks.collect(), by == Some(Grouping::Rank));
+    let layers =
+        report.by_layer.iter().map(|layer| Group { name: layer.layer.to_string(), phases: &layer.phases });
+    group_tables(document, "layer", layers.collect(), by == Some(Grouping::Layer));
     collective_tables(document, report);
     slow_tables(document, report);
     rate_tables(document, report);
     untimed_probes(document, report);
 }
 
-fn phase_tables(document: &mut Document, phases: &[PhaseSummary], scope: &str, most: usize) {
+fn group_tables(document: &mut Document, noun: &str, groups: Vec<Group<'_>>, in_full: bool) {
+    if in_full {
+        for group in groups {
+            phase_tables(document, group.phases, &format!("in {noun} {}", group.name), usize::MAX);
+        }
+    } else {
+        for clock in CLOCKS {
+            group_table(document, noun, &groups, clock);
+        }
+    }
+}
+
+fn phase_tables(document: &mut Document, phases: &[PhaseSummary], scope: &str, max_rows: usize) {
     let row = |phase: &PhaseSummary| {
-        let times = [
+        vec![
+            phase.phase.clone(),
+            phase.count.to_string(),
             ms(phase.total_ms),
             percent(phase.chunk_percent),
             ms(phase.self_ms),
             ms(phase.median_ms),
             ms(phase.p95_ms),
-        ];
-        [phase.phase.clone(), phase.count.to_string()]
-            .into_iter()
-            .chain(times)
-            .chain([phase.failed.to_string()])
-            .collect()
+            phase.failed.to_string(),
+        ]
+    };
+    let uncovered_row = |total: &PhaseSummary| {
+        let share = percent(Some(100.0 * total.self_ms / total.total_ms));
+        ["(no probe)", "", &ms(total.self_ms), &share, "", "", "", ""].map(String::from).into()
     };
     for clock in CLOCKS {
         let phases = phases.iter().filter(|phase| phase.clock == clock);
-        let uncovered =
-            phases.clone().find(|phase| phase.phase == "chunk.total" && phase.total_ms > 0.0).map(|total| {
-                let share = percent(Some(100.0 * total.self_ms / total.total_ms));
-                ["(no probe)", "", &ms(total.self_ms), &share, "", "", "", ""].map(String::from).into()
-            });
+        let total = phases.clone().find(|phase| phase.phase == CHUNK_TOTAL && phase.total_ms > 0.0);
+        let rows = phases.take(max_rows).map(row).chain(total.map(uncovered_row));
         let header = ["phase", "count", "total ms", "% of chunk", "self ms", "median ms", "p95 ms", "failed"];
-        document.table(title(clock, scope), Table::new(header, phases.take(most).map(row).chain(uncovered)));
+        document.table(title(clock, scope), Table::new(header, rows));
     }
 }
 
@@ -127,6 +131,9 @@ fn range_name(range: &PrefixRange) -> String {
 }
 
 fn prefix_table(document: &mut Document, report: &Report, clock: Clock) {
+    if report.by_prefix.len() < 2 {
+        return;
+    }
     let row = |phase: &PhaseSummary| {
         let cost_in = |range: &PrefixRange| {
             let cost = range.phases.iter().find(|cost| (&cost.phase, cost.clock) == (&phase.phase, clock));
@@ -141,13 +148,13 @@ fn prefix_table(document: &mut Document, report: &Report, clock: Clock) {
             .chain([growth])
             .collect()
     };
-    let phases = report.phases.iter().filter(|phase| phase.clock == clock && report.by_prefix.len() > 1);
+    let phases = report.phases.iter().filter(|phase| phase.clock == clock);
     let header = ["phase".into()]
         .into_iter()
         .chain(report.by_prefix.iter().map(range_name))
         .chain(["self/100K".into()]);
     let scope = "by prefix tokens, in ms per chunk and rank, without the first chunk";
-    document.table(title(clock, scope), Table::new(header, phases.take(MOST_ROWS).map(row)));
+    document.table(title(clock, scope), Table::new(header, phases.take(MAX_ROWS).map(row)));
 }
 
 fn range_table(document: &mut Document, range: &PrefixRange, clock: Clock) {
@@ -168,52 +175,9 @@ fn range_table(document: &mut Document, range: &PrefixRange, clock: Clock) {
     );
 }
 
-/// A row for each rank or layer, and a column for each of the phases that differ most between them.
-fn group_table(document: &mut Document, name: &str, groups: &[(String, &[PhaseSummary])], clock: Clock) {
-    let self_ms = |phases: &[PhaseSummary], counts: &dyn Fn(&str) -> bool| {
-        phases
-            .iter()
-            .filter(|phase| phase.clock == clock && counts(&phase.phase))
-            .map(|phase| phase.self_ms)
-            .reduce(|a, b| a + b)
-    };
-    let own_ms = |phases| self_ms(phases, &|phase| !is_collective(phase));
-    let mut groups: Vec<_> =
-        groups.iter().filter(|(_, phases)| self_ms(phases, &|_| true).is_some()).collect();
-    let mut extremes = std::collections::BTreeMap::<&str, (f64, f64)>::new();
-    for phase in groups
-        .iter()
-        .flat_map(|(_, phases)| *phases)
-        .filter(|phase| phase.clock == clock && !is_collective(&phase.phase))
-    {
-        let (least, most) = extremes.entry(&phase.phase).or_insert((f64::INFINITY, 0.0));
-        (*least, *most) = (least.min(phase.self_ms), most.max(phase.self_ms));
-    }
-    let largest = extremes.values().map(|&(_, most)| most).fold(0.0, f64::max);
-    let mut columns = Vec::from_iter(extremes.into_iter().filter(|&(_, (_, most))| most >= largest / 100.0));
-    columns.sort_by(|(_, a), (_, b)| (b.1 - b.0).total_cmp(&(a.1 - a.0)).then(b.1.total_cmp(&a.1)));
-    columns.truncate(3);
-    let mut scope = format!("by {name}, in self ms, with the phases that differ most");
-    if groups.len() > MOST_ROWS {
-        scope = format!(
-            "in the {MOST_ROWS} busiest of {} {name}s, in self ms; --by {name} shows all",
-            groups.len()
-        );
-        groups.sort_by(|a, b| own_ms(b.1).unwrap_or(0.0).total_cmp(&own_ms(a.1).unwrap_or(0.0)));
-    }
-    let rows = groups.iter().take(MOST_ROWS).filter(|_| groups.len() > 1).map(|(group, phases)| {
-        let columns = columns.iter().map(|(column, _)| self_ms(phases, &|phase| phase == *column));
-        let cells = [own_ms(phases), self_ms(phases, &is_collective)].into_iter().chain(columns);
-        [group.clone()].into_iter().chain(cells.map(|cell| or_dash(cell, ms))).collect()
-    });
-    let header =
-        [name, "own work", "collectives"].into_iter().chain(columns.iter().map(|(phase, _)| owner(phase)));
-    document.table(title(clock, &scope), Table::new(header, rows));
-}
-
 fn collective_tables(document: &mut Document, report: &Report) {
     for clock in CLOCKS {
-        let rows = report.collectives.iter().filter(|call| call.clock == clock).take(MOST_ROWS).map(|call| {
+        let rows = report.collectives.iter().filter(|call| call.clock == clock).take(MAX_ROWS).map(|call| {
             vec![
                 call.phase.clone(),
                 or_dash(call.group.clone(), String::from),
@@ -245,7 +209,7 @@ fn slow_tables(document: &mut Document, report: &Report) {
     let clock = report.slow_chunks.first().map_or(Clock::Host, |slow| slow.clock);
     let header = ["step", "new", "prefix", "ms", "expected ms", "cause", "on rank", "by ms"];
     document.table(title(clock, "of the chunks that were slowest for their shape"), Table::new(header, rows));
-    let rows = report.launch_bound.iter().take(MOST_ROWS);
+    let rows = report.launch_bound.iter().take(MAX_ROWS);
     let rows = rows.map(|bound| {
         vec![bound.phase.clone(), bound.count.to_string(), percent(Some(bound.percent)), ms(bound.self_ms)]
     });

@@ -2,6 +2,7 @@
 
 pub(crate) mod batches;
 pub(crate) mod collectives;
+pub(crate) mod growth;
 pub(crate) mod omissions;
 pub(crate) mod phases;
 pub(crate) mod prefix;
@@ -9,4 +10,5 @@ pub(crate) mod problems;
 pub(crate) mod rates;
 pub(crate) mod regression;
 pub(crate) mod request;
-pub(crate) mod slow;
+pub(crate) mod samples;
+pub(crate) mod slow_chunks;

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use trace_runtime::__private::schema::phase::is_collective;
 
-use crate::model::{Clock, Layer, PhaseKey, PhaseStats, Recording, Trace, is_collective};
+use crate::model::{Clock, Layer, PhaseKey, PhaseStats, Recording, Trace};
 use crate::statistics::{percent, percentile};
 
 /// One phase on one clock.
@@ -65,43 +66,40 @@ pub struct HeatCell {
     pub own_ms: f64,
 }
 
+/// The spans of one phase in one layer on one rank.
 struct Entry<'a> {
     key: PhaseKey,
     layer: Option<Layer>,
     rank: u32,
-    cell: &'a PhaseStats,
+    stats: &'a PhaseStats,
 }
 
-/// A trace's selected cells, in an order that does not depend on hashing, so that sums repeat exactly.
-pub(crate) struct Cells<'a> {
+/// A trace's selected spans, in an order that does not depend on hashing, so that sums repeat exactly.
+pub(crate) struct PhaseTable<'a> {
     trace: &'a Trace,
     entries: Vec<Entry<'a>>,
 }
 
-impl<'a> Cells<'a> {
+impl<'a> PhaseTable<'a> {
     pub(crate) fn new(trace: &'a Trace) -> Self {
-        let entries_of = |recording: &'a Recording| {
-            recording.phase_stats.iter().filter(|((key, _), _)| trace.shows(*key)).map(
-                |(&(key, layer), cell)| Entry {
-                    key,
-                    layer: layer.map(|layer| trace.layer(layer)),
-                    rank: recording.rank,
-                    cell,
-                },
-            )
-        };
-        let mut entries: Vec<_> = trace.selected().flat_map(entries_of).collect();
+        let mut entries = Vec::new();
+        for recording in trace.selected() {
+            for (&(key, layer), stats) in &recording.phase_stats {
+                if trace.shows(key) {
+                    let layer = layer.map(|layer| trace.layer(layer));
+                    entries.push(Entry { key, layer, rank: recording.rank, stats });
+                }
+            }
+        }
         let name = |entry: &Entry<'_>| (entry.key.clock(), trace.phase(entry.key));
         entries.sort_by(|a, b| (name(a), &a.layer, a.rank).cmp(&(name(b), &b.layer, b.rank)));
         Self { trace, entries }
     }
 
-    /// Each phase's cells.
-    pub(crate) fn by_key(
-        &self,
-    ) -> impl Iterator<Item = (PhaseKey, impl Iterator<Item = &PhaseStats> + Clone)> {
+    /// Each phase, with its stats in every layer and rank.
+    pub(crate) fn by_key(&self) -> impl Iterator<Item = (PhaseKey, Vec<&PhaseStats>)> {
         let groups = self.entries.chunk_by(|a, b| a.key == b.key);
-        groups.map(|group| (group[0].key, group.iter().map(|entry| entry.cell)))
+        groups.map(|group| (group[0].key, group.iter().map(|entry| entry.stats).collect()))
     }
 
     pub(crate) fn phases(&self) -> Vec<PhaseSummary> {
@@ -127,17 +125,19 @@ impl<'a> Cells<'a> {
     }
 
     pub(crate) fn layer_by_rank(&self) -> Vec<HeatCell> {
-        let place = |entry: &Entry<'_>| {
-            let is_own = !is_collective(self.trace.phase(entry.key));
-            Some((entry.key.clock(), entry.layer.clone().filter(|_| is_own)?, entry.rank))
+        let cell_of = |entry: &Entry<'_>| {
+            if is_collective(self.trace.phase(entry.key)) {
+                return None;
+            }
+            Some((entry.key.clock(), entry.layer.clone()?, entry.rank))
         };
         let heat = |((clock, layer, rank), entries): (_, Vec<&Entry<'_>>)| HeatCell {
             layer,
             rank,
             clock,
-            own_ms: entries.iter().map(|entry| entry.cell.self_ms).sum(),
+            own_ms: entries.iter().map(|entry| entry.stats.self_ms).sum(),
         };
-        self.grouped(place).into_iter().map(heat).collect()
+        self.grouped(cell_of).into_iter().map(heat).collect()
     }
 
     fn grouped<G: Ord>(&self, group: impl Fn(&Entry<'_>) -> Option<G>) -> BTreeMap<G, Vec<&Entry<'a>>> {
@@ -151,18 +151,17 @@ impl<'a> Cells<'a> {
     /// Costliest first.
     fn summarize(&self, entries: &[&Entry<'_>], chunk_ms: [f64; 2]) -> Vec<PhaseSummary> {
         let summarize = |entries: &[&Entry<'_>]| {
-            let (key, sum) = (entries[0].key, |part: fn(&PhaseStats) -> f64| {
-                entries.iter().map(|entry| part(entry.cell)).sum()
-            });
-            let mut times = entries.iter().map(|entry| &entry.cell.times[..]).collect::<Vec<_>>().concat();
+            let key = entries[0].key;
+            let sum = |figure: fn(&PhaseStats) -> f64| entries.iter().map(|entry| figure(entry.stats)).sum();
+            let mut times = entries.iter().map(|entry| &entry.stats.times[..]).collect::<Vec<_>>().concat();
             PhaseSummary {
                 phase: self.trace.phase(key).into(),
                 clock: key.clock(),
                 count: times.len(),
-                failed: entries.iter().map(|entry| entry.cell.failed).sum(),
-                total_ms: sum(|cell| cell.total_ms),
-                self_ms: sum(|cell| cell.self_ms),
-                chunk_percent: percent(sum(|cell| cell.in_chunks_ms), chunk_ms[key.clock() as usize]),
+                failed: entries.iter().map(|entry| entry.stats.failed).sum(),
+                total_ms: sum(|stats| stats.total_ms),
+                self_ms: sum(|stats| stats.self_ms),
+                chunk_percent: percent(sum(|stats| stats.in_chunks_ms), chunk_ms[key.clock() as usize]),
                 median_ms: percentile(&mut times, 0.5),
                 p95_ms: percentile(&mut times, 0.95),
             }
@@ -176,8 +175,10 @@ impl<'a> Cells<'a> {
 /// The time of the selected chunks, by clock.
 pub(crate) fn chunk_ms<'a>(recordings: impl Iterator<Item = &'a Recording>) -> [f64; 2] {
     let mut sums = [0.0; 2];
-    for (&(key, _), cell) in recordings.flat_map(|recording| &recording.phase_stats) {
-        sums[key.clock() as usize] += if key.is_chunk_total() { cell.total_ms } else { 0.0 };
+    for (&(key, _), stats) in recordings.flat_map(|recording| &recording.phase_stats) {
+        if key.is_chunk_total() {
+            sums[key.clock() as usize] += stats.total_ms;
+        }
     }
     sums
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 use serde::Serialize;
 
+use crate::model::names::Name;
 use crate::model::{Chunk, Clock, PhaseKey, Trace};
 use crate::statistics::percent;
 
@@ -46,56 +47,63 @@ impl Trace {
     /// Up to `most` ranges, with about as many distinct prefixes in each. Each rank's first chunk is left
     /// out, since on a GPU its set-up takes longer than the work and would hide any growth.
     pub fn by_prefix(&self, most: usize) -> Vec<PrefixRange> {
-        let counted = self.selected().flat_map(|recording| {
-            let counts = |chunk: &&Chunk| chunk.is_selected && chunk.is_whole && !chunk.identity.is_empty();
-            recording.chunks.iter().filter(counts).filter(|chunk| !recording.is_first(chunk))
+        let chunks = self.selected().flat_map(|recording| {
+            let is_counted = |chunk: &&Chunk| {
+                chunk.is_selected && chunk.is_whole && chunk.has_prefill() && !recording.is_first(chunk)
+            };
+            recording.chunks.iter().filter(is_counted)
         });
-        let prefixes =
-            Vec::from_iter(counted.clone().map(|chunk| chunk.shape.longest_prefix).collect::<BTreeSet<_>>());
+        let distinct: BTreeSet<_> = chunks.clone().map(|chunk| chunk.shape.longest_prefix).collect();
+        let prefixes = Vec::from_iter(distinct);
         let count = most.min(prefixes.len());
+        let start_of = |range: usize| (range * prefixes.len()).div_ceil(count);
         let describe = |range: usize| {
-            let [first, stop] = [range, range + 1].map(|range| (range * prefixes.len()).div_ceil(count));
-            let (min_prefix_tokens, max_prefix_tokens) = (prefixes[first], prefixes[stop - 1]);
+            let min_prefix_tokens = prefixes[start_of(range)];
+            let max_prefix_tokens = prefixes[start_of(range + 1) - 1];
             let is_inside = |chunk: &&Chunk| {
                 (min_prefix_tokens..=max_prefix_tokens).contains(&chunk.shape.longest_prefix)
             };
-            let inside = counted.clone().filter(is_inside);
+            let inside: Vec<_> = chunks.clone().filter(is_inside).collect();
             PrefixRange {
                 min_prefix_tokens,
                 max_prefix_tokens,
-                chunks: inside.clone().count(),
-                phases: self.costs_in(inside),
+                chunks: inside.len(),
+                phases: costs_in(self, &inside),
             }
         };
         (0..count).map(describe).collect()
     }
+}
 
-    fn costs_in<'a>(&self, chunks: impl Iterator<Item = &'a Chunk> + Clone) -> Vec<PhaseCost> {
-        let (mut sums, mut chunk_ms) = (HashMap::<PhaseKey, (u64, f64, f64)>::default(), [0.0; 2]);
-        for cost in chunks.clone().flat_map(|chunk| &chunk.costs) {
-            let sum = sums.entry(cost.key).or_default();
-            *sum = (
-                sum.0 + u64::from(cost.count),
-                sum.1 + f64::from(cost.total_ms),
-                sum.2 + f64::from(cost.self_ms),
-            );
-            chunk_ms[cost.key.clock() as usize] +=
-                if cost.key.is_chunk_total() { cost.total_ms.into() } else { 0.0 };
-        }
-        let chunks = chunks.count() as f64;
-        let cost = |(key, (count, total_ms, self_ms)): (PhaseKey, _)| PhaseCost {
-            phase: self.phase(key).into(),
-            clock: key.clock(),
-            count,
-            total_ms,
-            self_ms,
-            chunk_percent: percent(total_ms, chunk_ms[key.clock() as usize]),
-            ms_per_chunk: total_ms / chunks,
-        };
-        let mut costs: Vec<_> = sums.into_iter().filter(|(key, _)| self.shows(*key)).map(cost).collect();
-        costs.sort_by(|a, b| {
-            a.clock.cmp(&b.clock).then(b.total_ms.total_cmp(&a.total_ms)).then(a.phase.cmp(&b.phase))
-        });
-        costs
+fn costs_in(trace: &Trace, chunks: &[&Chunk]) -> Vec<PhaseCost> {
+    #[derive(Default)]
+    struct Sum {
+        count: u64,
+        total_ms: f64,
+        self_ms: f64,
     }
+    let mut sums = HashMap::<PhaseKey, Sum>::default();
+    for cost in chunks.iter().flat_map(|chunk| &chunk.costs) {
+        let sum = sums.entry(cost.key).or_default();
+        sum.count += u64::from(cost.count);
+        sum.total_ms += f64::from(cost.total_ms);
+        sum.self_ms += f64::from(cost.self_ms);
+    }
+    let mut costs = Vec::new();
+    for (&key, sum) in sums.iter().filter(|(key, _)| trace.shows(**key)) {
+        let chunk_total = sums.get(&PhaseKey::new(Name::CHUNK_TOTAL, key.clock()));
+        costs.push(PhaseCost {
+            phase: trace.phase(key).into(),
+            clock: key.clock(),
+            count: sum.count,
+            total_ms: sum.total_ms,
+            self_ms: sum.self_ms,
+            chunk_percent: chunk_total.and_then(|whole| percent(sum.total_ms, whole.total_ms)),
+            ms_per_chunk: sum.total_ms / chunks.len() as f64,
+        });
+    }
+    costs.sort_by(|a, b| {
+        a.clock.cmp(&b.clock).then(b.total_ms.total_cmp(&a.total_ms)).then(a.phase.cmp(&b.phase))
+    });
+    costs
 }

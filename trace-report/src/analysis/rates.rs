@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::analysis::phases::Cells;
-use crate::model::{Clock, Trace};
+use super::phases::PhaseTable;
+use crate::model::{Clock, SizeStats, Trace};
 
 /// A size field of a phase, over the time of the spans that have it.
 #[derive(Debug, Serialize)]
@@ -37,39 +37,43 @@ pub struct LaunchBound {
     pub self_ms: f64,
 }
 
-impl Trace {
-    pub(crate) fn throughput(&self) -> Vec<Throughput> {
-        let mut sums = BTreeMap::<_, (f64, f64)>::new();
-        for (&(key, field), amount) in self.selected().flat_map(|recording| &recording.size_stats) {
-            if self.shows(key) && amount.ms > 0.0 {
-                let sum = sums.entry((key.clock(), self.phase(key), &self.names[field])).or_default();
-                *sum = (sum.0 + amount.sum, sum.1 + amount.ms);
-            }
+pub(crate) fn throughput(trace: &Trace) -> Vec<Throughput> {
+    let mut sums = BTreeMap::<_, SizeStats>::new();
+    for (&(key, field), stats) in trace.selected().flat_map(|recording| &recording.size_stats) {
+        if trace.shows(key) && stats.ms > 0.0 {
+            let all_ranks = sums.entry((key.clock(), trace.phase(key), &trace.names[field])).or_default();
+            all_ranks.sum += stats.sum;
+            all_ranks.ms += stats.ms;
         }
-        let rate = |((clock, phase, field), (total, ms)): ((_, &str, &str), (f64, f64))| Throughput {
+    }
+    let mut rates = Vec::new();
+    for ((clock, phase, field), SizeStats { sum, ms }) in sums {
+        rates.push(Throughput {
             phase: phase.into(),
             clock,
             field: field.into(),
-            total,
-            per_second: total * 1e3 / ms,
-        };
-        sums.into_iter().map(rate).collect()
+            total: sum,
+            per_second: sum * 1e3 / ms,
+        });
     }
+    rates
+}
 
-    /// Phases in which at least half the spans are, costliest first.
-    pub(crate) fn launch_bound(&self, cells: &Cells<'_>) -> Vec<LaunchBound> {
-        let mut phases = Vec::new();
-        for (key, cells) in cells.by_key().filter(|(key, _)| !key.is_chunk_total()) {
-            let (count, all) =
-                cells.clone().fold((0, 0), |sum, cell| (sum.0 + cell.launch_bound, sum.1 + cell.times.len()));
-            phases.extend((2 * count >= all).then(|| LaunchBound {
-                phase: self.phase(key).into(),
+/// The phases in which at least half the spans are launch-bound, costliest first.
+pub(crate) fn launch_bound(trace: &Trace, table: &PhaseTable<'_>) -> Vec<LaunchBound> {
+    let mut phases = Vec::new();
+    for (key, stats) in table.by_key().filter(|(key, _)| !key.is_chunk_total()) {
+        let count: usize = stats.iter().map(|stats| stats.launch_bound).sum();
+        let all: usize = stats.iter().map(|stats| stats.times.len()).sum();
+        if 2 * count >= all {
+            phases.push(LaunchBound {
+                phase: trace.phase(key).into(),
                 count,
                 percent: 100.0 * count as f64 / all as f64,
-                self_ms: cells.map(|cell| cell.launch_bound_self_ms).sum(),
-            }));
+                self_ms: stats.iter().map(|stats| stats.launch_bound_self_ms).sum(),
+            });
         }
-        phases.sort_by(|a, b| b.self_ms.total_cmp(&a.self_ms));
-        phases
     }
+    phases.sort_by(|a, b| b.self_ms.total_cmp(&a.self_ms));
+    phases
 }

@@ -11,6 +11,7 @@ use crate::statistics::{median, robust_deviation, t_quantile};
 
 /// A term is kept if this much of it is not a blend of the terms before it.
 const DISTINCT: f64 = 0.02;
+/// How many exact fits are tried for a start, and on how many chunks each is scored.
 const STARTS: usize = 60;
 const START_CHUNKS: usize = 200;
 const REFINEMENTS: usize = 12;
@@ -40,7 +41,10 @@ pub(crate) struct Estimate {
     pub(crate) margin: f64,
 }
 
-pub(crate) fn terms(shape: &Shape) -> DVec3 {
+/// A chunk's scaled terms, and its time.
+type Point = (DVec3, f64);
+
+fn terms(shape: &Shape) -> DVec3 {
     DVec3::new(1.0, shape.tokens, shape.pairs)
 }
 
@@ -50,15 +54,16 @@ fn outer(x: DVec3) -> DMat3 {
 
 /// The small ridge gives a dropped term a coefficient of 0.
 fn invert(gram: DMat3) -> DMat3 {
-    (gram + DMat3::from_diagonal(DVec3::splat(1e-13 * (gram.x_axis.x + gram.y_axis.y + gram.z_axis.z))))
-        .inverse()
+    let ridge = 1e-13 * (gram.x_axis.x + gram.y_axis.y + gram.z_axis.z);
+    (gram + DMat3::from_diagonal(DVec3::splat(ridge))).inverse()
 }
 
 /// Least squares on terms, a time and a weight each.
 fn solve(points: impl Iterator<Item = (DVec3, f64, f64)> + Clone) -> DVec3 {
     let gram = points.clone().fold(DMat3::ZERO, |gram, (x, _, weight)| gram + outer(x) * weight);
-    let used = DVec3::select(gram.diagonal().cmpgt(DVec3::ZERO), DVec3::ZERO, DVec3::ONE);
-    invert(gram + DMat3::from_diagonal(used)) * points.map(|(x, ms, weight)| x * ms * weight).sum::<DVec3>()
+    let dropped = DVec3::select(gram.diagonal().cmpgt(DVec3::ZERO), DVec3::ZERO, DVec3::ONE);
+    invert(gram + DMat3::from_diagonal(dropped))
+        * points.map(|(x, ms, weight)| x * ms * weight).sum::<DVec3>()
 }
 
 /// Whether `term` varies in a way that a constant and new tokens do not.
@@ -66,8 +71,8 @@ fn is_distinct(shapes: &[Shape], term: impl Fn(&Shape) -> f64, from_constant: bo
     let scale = shapes.iter().map(|shape| shape.tokens).fold(1.0, f64::max);
     let others = |shape: &Shape| DVec3::new(f64::from(u8::from(from_constant)), shape.tokens / scale, 0.0);
     let blend = solve(shapes.iter().map(|shape| (others(shape), term(shape), 1.0)));
-    let left: f64 = shapes.iter().map(|shape| (term(shape) - blend.dot(others(shape))).powi(2)).sum();
-    left > DISTINCT.powi(2) * shapes.iter().map(|shape| term(shape).powi(2)).sum::<f64>()
+    let unexplained: f64 = shapes.iter().map(|shape| (term(shape) - blend.dot(others(shape))).powi(2)).sum();
+    unexplained > DISTINCT.powi(2) * shapes.iter().map(|shape| term(shape).powi(2)).sum::<f64>()
 }
 
 impl Model {
@@ -76,7 +81,8 @@ impl Model {
         let has_fixed = is_distinct(shapes, |_| 1.0, false);
         let is_kept = glam::BVec3::new(has_fixed, true, is_distinct(shapes, |shape| shape.pairs, has_fixed));
         let kept = is_kept.bitmask().count_ones() as usize;
-        let spare = times.len().checked_sub(kept).filter(|&spare| spare >= 2)?;
+        let degrees_of_freedom =
+            times.len().checked_sub(kept).filter(|&degrees_of_freedom| degrees_of_freedom >= 2)?;
         let largest = shapes.iter().map(terms).fold(DVec3::ONE, DVec3::max);
         let mut model = Self {
             units: DVec3::select(is_kept, largest.recip(), DVec3::ZERO),
@@ -94,54 +100,56 @@ impl Model {
         model.start(&points, kept);
         for _ in 0..REFINEMENTS {
             // A few chunks' residuals understate the noise, since the fit was drawn to them.
-            model.noise = (model.spread(&points) * (1.0 + 5.0 / spare as f64)).max(1e-6);
+            model.noise = (model.spread(&points) * (1.0 + 5.0 / degrees_of_freedom as f64)).max(1e-6);
             model.coefficients = solve(points.iter().map(|point| (point.0, point.1, model.weight(point))));
         }
         model.assess(&points, shapes, kept);
-        (model.coefficients.is_finite() && model.covariance.is_finite() && model.quantile.is_finite())
-            .then_some(model)
+        let is_usable =
+            model.coefficients.is_finite() && model.covariance.is_finite() && model.quantile.is_finite();
+        is_usable.then_some(model)
     }
 
     fn scale(&self, x: DVec3) -> f64 {
         self.coefficients.dot(x).max(self.floor_ms)
     }
 
-    fn residual(&self, &(x, ms): &(DVec3, f64)) -> f64 {
+    fn residual(&self, &(x, ms): &Point) -> f64 {
         (ms - self.coefficients.dot(x)) / self.scale(x)
     }
 
-    fn spread(&self, points: &[(DVec3, f64)]) -> f64 {
+    fn spread(&self, points: &[Point]) -> f64 {
         robust_deviation(points.iter().map(|point| self.residual(point)))
     }
 
     /// From 1 on the fit to 0 for an outlier.
-    fn closeness(&self, point: &(DVec3, f64)) -> f64 {
+    fn closeness(&self, point: &Point) -> f64 {
         (1.0 - (self.residual(point) / (BISQUARE * self.noise)).powi(2)).max(0.0)
     }
 
-    fn weight(&self, point: &(DVec3, f64)) -> f64 {
+    fn weight(&self, point: &Point) -> f64 {
         (self.closeness(point) / self.scale(point.0)).powi(2)
     }
 
-    fn start(&mut self, points: &[(DVec3, f64)], kept: usize) {
+    /// Takes the coefficients that fit most chunks best, among exact fits through a few.
+    fn start(&mut self, points: &[Point], kept: usize) {
         let mut random = fastrand::Rng::with_seed(1);
-        let some = random.choose_multiple(points.iter().copied(), START_CHUNKS);
+        let subset = random.choose_multiple(points.iter().copied(), START_CHUNKS);
         let through =
-            |points: &[(DVec3, f64)], mask: DVec3| solve(points.iter().map(|&(x, ms)| (x * mask, ms, 1.0)));
+            |points: &[Point], mask: DVec3| solve(points.iter().map(|&(x, ms)| (x * mask, ms, 1.0)));
         let mut candidates = vec![through(points, DVec3::ONE)];
         for attempt in 0..STARTS {
             // Where most chunks are of one size, three of them cannot tell the fixed cost apart.
             let (count, mask) =
                 if attempt % 2 == 0 { (kept, DVec3::ONE) } else { (kept.min(2), DVec3::new(0.0, 1.0, 1.0)) };
-            candidates.push(through(&random.choose_multiple(some.iter().copied(), count), mask));
+            candidates.push(through(&random.choose_multiple(subset.iter().copied(), count), mask));
         }
         candidates.retain(|candidate| candidate.is_finite());
         // Relative to the measured time, so that a candidate gains nothing by expecting too much.
         let floor_ms = self.floor_ms;
         let errors = |candidate: DVec3| {
-            some.iter().map(move |&(x, ms)| ((ms - candidate.dot(x)) / ms.max(floor_ms)).abs())
+            subset.iter().map(move |&(x, ms)| ((ms - candidate.dot(x)) / ms.max(floor_ms)).abs())
         };
-        let rank = (some.len() + kept).div_ceil(2).min(some.len()) - 1;
+        let rank = (subset.len() + kept).div_ceil(2).min(subset.len()) - 1;
         let typical = |candidate: &DVec3| {
             *Vec::from_iter(errors(*candidate)).select_nth_unstable_by(rank, f64::total_cmp).1
         };
@@ -153,8 +161,9 @@ impl Model {
             scored.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(DVec3::ZERO, |(_, candidate)| candidate);
     }
 
-    fn assess(&mut self, points: &[(DVec3, f64)], shapes: &[Shape], kept: usize) {
-        let is_inlier = |point: &(DVec3, f64)| self.closeness(point) > 0.0;
+    /// Works out the covariance and the goodness of the fit, from the chunks that are not outliers.
+    fn assess(&mut self, points: &[Point], shapes: &[Shape], kept: usize) {
+        let is_inlier = |point: &Point| self.closeness(point) > 0.0;
         let inliers: Vec<_> = points.iter().filter(|point| is_inlier(point)).collect();
         let inlier_shapes: Vec<_> = shapes
             .iter()
@@ -166,27 +175,31 @@ impl Model {
             DMat3::from_diagonal(DVec3::select(self.units.cmpeq(DVec3::ZERO), DVec3::ONE, DVec3::ZERO));
         let bread =
             invert(inliers.iter().fold(dropped, |sum, point| sum + outer(point.0) * self.weight(point)));
-        let (mut filling, mut weights, mut slopes) = (DMat3::ZERO, 0.0, 0.0);
+        let mut meat = DMat3::ZERO;
+        let mut weights = 0.0;
+        let mut slopes = 0.0;
         for &point @ &(x, ms) in &inliers {
-            let (weight, closeness) = (self.weight(point), self.closeness(point));
+            let weight = self.weight(point);
+            let closeness = self.closeness(point);
             let leverage = (weight * x.dot(bread * x)).min(0.99);
-            filling += outer(x) * (weight * (ms - self.coefficients.dot(x)) / (1.0 - leverage)).powi(2);
+            meat += outer(x) * (weight * (ms - self.coefficients.dot(x)) / (1.0 - leverage)).powi(2);
             // The weights follow the residuals, which makes the estimate looser than a weighted mean.
-            (weights, slopes) = (weights + closeness.powi(2), slopes + closeness * (5.0 * closeness - 4.0));
+            weights += closeness.powi(2);
+            slopes += closeness * (5.0 * closeness - 4.0);
         }
         let mean = inliers.iter().map(|(_, ms)| ms).sum::<f64>() / inliers.len() as f64;
         let unexplained: f64 = inliers.iter().map(|(x, ms)| (ms - self.coefficients.dot(*x)).powi(2)).sum();
         let variation: f64 = inliers.iter().map(|(_, ms)| (ms - mean).powi(2)).sum();
         let is_exact = unexplained <= (1e-6 * mean).powi(2) * inliers.len() as f64;
         self.r2 = if is_exact { 1.0 } else { (1.0 - unexplained / variation).max(0.0) };
-        self.covariance = bread * filling * bread * (weights / slopes.max(weights / 2.0)).powi(2);
+        self.covariance = bread * meat * bread * (weights / slopes.max(weights / 2.0)).powi(2);
         self.quantile = t_quantile(0.95, inliers.len().saturating_sub(kept));
         self.outliers = points.len() - inliers.len();
         self.separates_prefix = self.units.z > 0.0
             && is_distinct(&inlier_shapes, |shape| shape.cached_pairs, self.has_fixed_cost());
     }
 
-    pub(crate) fn has_fixed_cost(&self) -> bool {
+    fn has_fixed_cost(&self) -> bool {
         self.units.x > 0.0
     }
 
@@ -206,5 +219,45 @@ impl Model {
     /// What 100,000 more tokens of prefix add to a chunk of this size.
     pub(crate) fn per_100k_prefix(&self, chunk_tokens: f64) -> Option<Estimate> {
         self.separates_prefix.then(|| self.estimate(DVec3::Z * chunk_tokens * 1e5))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shape(prefix: u64, new: f64) -> Shape {
+        let mut shape = Shape::default();
+        shape.add_prefill(prefix, new);
+        shape
+    }
+
+    fn true_ms(shape: &Shape) -> f64 {
+        3.0 + 0.01 * shape.tokens + 2e-7 * shape.pairs
+    }
+
+    #[test]
+    fn spikes_are_counted_and_do_not_move_the_fit() {
+        let shapes: Vec<_> =
+            (0..40).map(|step| shape(step * 5000, [512.0, 2048.0, 4096.0][step as usize % 3])).collect();
+        let mut times: Vec<_> = shapes.iter().map(true_ms).collect();
+        times[7] *= 20.0;
+        times[30] *= 5.0;
+        let model = Model::fit(&shapes, &times).unwrap();
+        assert_eq!(model.outliers, 2);
+        let unseen = shape(1_000_000, 1000.0);
+        assert!((model.expected_ms(&unseen) / true_ms(&unseen) - 1.0).abs() < 1e-4);
+    }
+
+    #[test]
+    fn chunks_with_no_prefix_give_no_slope() {
+        let shapes: Vec<_> = (1..30).map(|step| shape(0, f64::from(step) * 100.0)).collect();
+        let times: Vec<_> = shapes.iter().map(true_ms).collect();
+        assert!(Model::fit(&shapes, &times).unwrap().per_100k_prefix(1000.0).is_none());
+    }
+
+    #[test]
+    fn two_chunks_give_no_model() {
+        assert!(Model::fit(&[shape(0, 100.0), shape(100, 100.0)], &[1.0, 2.0]).is_none());
     }
 }

@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use crate::analysis::batches::Batch;
-use crate::model::{Clock, Trace};
+use super::batches::Batch;
+use crate::model::{Clock, Cost, Trace};
 
 /// The chunks of the request that the filter follows.
 #[derive(Debug, Serialize)]
@@ -37,35 +37,36 @@ pub struct RequestChunk {
     pub ms: Option<f64>,
 }
 
-impl Trace {
-    pub(crate) fn request_path(&self, batches: &[Batch<'_>]) -> Option<RequestPath> {
-        self.filter.request.as_ref()?;
-        let own = batches.iter().filter(|batch| batch.is_selected());
-        let totals = |batch: &Batch<'_>| {
-            let parts = batch.parts.iter().filter(|(recording, _)| self.filter.keeps_rank(recording.rank));
-            parts.filter_map(|(_, chunk)| chunk.total().copied()).collect::<Vec<_>>()
-        };
-        let clock = own.clone().flat_map(totals).map(|total| total.key.clock()).min().unwrap_or(Clock::Host);
-        let describe = |batch: &Batch<'_>| {
-            let (chunk, (prefix_tokens, new_tokens)) = (batch.chunk(), batch.chunk().followed?);
-            let on_clock = totals(batch).into_iter().filter(|total| total.key.clock() == clock);
-            Some(RequestChunk {
-                step: chunk.step,
-                prefix_tokens,
-                new_tokens,
-                batch_tokens: chunk.shape.tokens as u64,
-                shared: chunk.shape.tokens as u64 > new_tokens,
-                ms: on_clock.map(|total| f64::from(total.total_ms)).reduce(f64::max),
-            })
-        };
-        let chunks: Vec<_> = own.filter_map(describe).collect();
-        let sum = |shared| {
-            chunks
-                .iter()
-                .filter(|chunk| chunk.shared == shared)
-                .filter_map(|chunk| chunk.ms)
-                .fold(0.0, |sum, ms| sum + ms)
-        };
-        Some(RequestPath { clock, alone_ms: sum(false), shared_ms: sum(true), chunks })
+/// `None` if the filter follows no request.
+pub(crate) fn request_path(trace: &Trace, batches: &[Batch<'_>]) -> Option<RequestPath> {
+    trace.filter.request.as_ref()?;
+    let own_batches = batches.iter().filter(|batch| batch.is_selected());
+    let clocks = own_batches.clone().flat_map(|batch| totals(trace, batch)).map(|total| total.key.clock());
+    let clock = clocks.min().unwrap_or(Clock::Host);
+    let mut path = RequestPath { chunks: Vec::new(), clock, alone_ms: 0.0, shared_ms: 0.0 };
+    for batch in own_batches {
+        let chunk = batch.chunk();
+        let Some((prefix_tokens, new_tokens)) = chunk.followed else { continue };
+        let on_clock = totals(trace, batch).filter(|total| total.key.clock() == clock);
+        let ms = on_clock.map(|total| f64::from(total.total_ms)).reduce(f64::max);
+        let batch_tokens = chunk.shape.tokens as u64;
+        let shared = batch_tokens > new_tokens;
+        let sum = if shared { &mut path.shared_ms } else { &mut path.alone_ms };
+        *sum += ms.unwrap_or(0.0);
+        path.chunks.push(RequestChunk {
+            step: chunk.step,
+            prefix_tokens,
+            new_tokens,
+            batch_tokens,
+            shared,
+            ms,
+        });
     }
+    Some(path)
+}
+
+/// The batch's `chunk.total` on each rank that the filter keeps.
+fn totals<'a>(trace: &Trace, batch: &Batch<'a>) -> impl Iterator<Item = &'a Cost> {
+    let parts = batch.parts.iter().filter(|part| trace.filter.keeps_rank(part.recording.rank));
+    parts.filter_map(|part| part.chunk.total())
 }

@@ -1,23 +1,24 @@
 //! Whether a change helped, from chunks of like shape in two runs.
 
+mod paired_times;
 mod pairing;
 mod repeats;
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use trace_runtime::__private::schema::phase;
 
-use self::pairing::pair;
-use crate::analysis::batches::{Sample, Samples};
-use crate::model::{Clock, Trace};
-use crate::statistics::{percent, robust_deviation, t_quantile};
+use crate::analysis::batches::batches;
+use crate::analysis::problems;
+use crate::analysis::samples::Samples;
+use crate::model::{Clock, Shape, Trace};
+use crate::statistics::percent;
+use paired_times::{Pair, Side, margin, paired_times};
+use pairing::{Match, match_shapes};
 
-/// The chance of any false verdict in a comparison. It is shared out among the phases.
-pub(crate) const FALSE_ALARMS: f64 = 0.01;
-const LEAST_PAIRS: usize = 3;
-/// Spikes are looked for among this many pairs of neighbouring shapes.
-const NEIGHBOURS: usize = 20;
-const MAX_SAMPLES: usize = 2000;
+/// The chance of any false verdict in a comparison. It is divided among the phases.
+const FALSE_ALARM_RATE: f64 = 0.01;
 
 /// How a new run differs from a base run.
 #[derive(Debug, Serialize)]
@@ -84,7 +85,7 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    pub(crate) fn of(interval: Option<(f64, f64)>, threshold: f64) -> Self {
+    fn of(interval: Option<(f64, f64)>, threshold: f64) -> Self {
         match interval {
             Some((low, _)) if low > threshold => Self::Slower,
             Some((_, high)) if high < -threshold => Self::Faster,
@@ -93,171 +94,113 @@ impl Verdict {
     }
 }
 
-#[derive(Clone, Copy)]
-struct Pair {
-    /// Where its chunks stand in the base and in the new run.
-    places: [u32; 2],
-    base: f64,
-    new: f64,
+/// A run's phases, by clock and name. Two runs number their names differently.
+type Phases<'a> = BTreeMap<(Clock, &'a str), Side<'a>>;
+
+fn phases_of<'a>(trace: &'a Trace, run: &'a Samples<'a>) -> Phases<'a> {
+    run.phases
+        .iter()
+        .map(|(key, samples)| ((key.clock(), trace.phase(*key)), Side { run, samples }))
+        .collect()
+}
+
+fn shapes(run: &Samples<'_>) -> Vec<Shape> {
+    run.batches.iter().map(|batch| batch.chunk().shape).collect()
 }
 
 impl Trace {
     /// Compares `new` with this trace. Changes within `threshold_percent` are `same`.
     pub fn diff(&self, new: &Self, threshold_percent: f64) -> Diff {
-        let batches = [self.batches(), new.batches()];
-        let runs = [self.samples(&batches[0]), new.samples(&batches[1])];
-        let matches = pair(&runs[0], &runs[1]);
-        let [base_phases, new_phases] = [(self, &runs[0]), (new, &runs[1])].map(|(trace, run)| {
-            let named = run.phases.iter().map(|(key, own)| ((key.clock(), trace.phase(*key)), &own[..]));
-            named.collect::<BTreeMap<_, _>>()
-        });
-        let is_shown = |name: &&(Clock, &str)| self.filter.keeps_phase(name.1);
-        let only = |own: &BTreeMap<_, _>, other: &BTreeMap<_, _>| {
-            own.keys()
-                .filter(is_shown)
-                .filter(|name| !other.contains_key(*name))
-                .map(|name| name.1.into())
-                .collect()
-        };
+        let base_batches = batches(self);
+        let new_batches = batches(new);
+        let base_run = Samples::new(self, &base_batches);
+        let new_run = Samples::new(new, &new_batches);
+        let base_phases = phases_of(self, &base_run);
+        let new_phases = phases_of(new, &new_run);
+
+        let is_shown = |(_, phase): &&(Clock, &str)| self.filter.keeps_phase(phase);
         let judged = base_phases.keys().filter(is_shown).filter(|name| new_phases.contains_key(name)).count();
-        let confidence = 1.0 - FALSE_ALARMS / judged.max(1) as f64;
-        let change = |(&name, &base): (&(Clock, &str), &&[Sample])| {
-            let sides = [base, *new_phases.get(&name)?];
-            let totals = paired(&runs, sides, &matches, |sample| sample.total_ms);
-            let own = paired(&runs, sides, &matches, |sample| sample.self_ms);
-            (!totals.is_empty())
-                .then(|| PhaseChange::new(name, totals, &own, matches.len(), confidence, threshold_percent))
+        let comparison = Comparison {
+            matches: match_shapes(&shapes(&base_run), &shapes(&new_run)),
+            confidence: 1.0 - FALSE_ALARM_RATE / judged.max(1) as f64,
+            threshold_percent,
         };
-        let mut phases: Vec<_> = base_phases.iter().filter_map(change).collect();
-        share_out(&mut phases);
+        let mut phases = Vec::new();
+        for (name, &in_base) in &base_phases {
+            if let Some(&in_new) = new_phases.get(name) {
+                phases.extend(comparison.change(*name, in_base, in_new));
+            }
+        }
+        set_shares_of_change(&mut phases);
         phases.retain(|change| self.filter.keeps_phase(&change.phase));
         phases.sort_by(|a, b| a.clock.cmp(&b.clock).then(b.base_ms.total_cmp(&a.base_ms)));
-        let problems = [("base", self.problems_in(&batches[0])), ("new", new.problems_in(&batches[1]))];
+
+        let only_in = |own: &Phases<'_>, other: &Phases<'_>| {
+            let names = own.keys().filter(is_shown).filter(|name| !other.contains_key(*name));
+            names.map(|(_, phase)| phase.to_string()).collect()
+        };
+        let mut problems = Vec::new();
+        for (side, trace, batches) in [("base", self, &base_batches), ("new", new, &new_batches)] {
+            problems.extend(
+                problems::sentences(trace, batches).iter().map(|problem| format!("{side}: {problem}")),
+            );
+        }
         Diff {
-            problems: problems
-                .iter()
-                .flat_map(|(side, all)| all.iter().map(move |problem| format!("{side}: {problem}")))
-                .collect(),
+            problems,
             run_pairs: 1,
-            matched_chunks: matches.len(),
-            base_chunks: runs[0].batches.len(),
-            new_chunks: runs[1].batches.len(),
-            left_out_chunks: runs[0].left_out + runs[1].left_out,
+            matched_chunks: comparison.matches.len(),
+            base_chunks: base_run.batches.len(),
+            new_chunks: new_run.batches.len(),
+            left_out_chunks: base_run.left_out + new_run.left_out,
             threshold_percent,
             phases,
-            only_in_base: only(&base_phases, &new_phases),
-            only_in_new: only(&new_phases, &base_phases),
+            only_in_base: only_in(&base_phases, &new_phases),
+            only_in_new: only_in(&new_phases, &base_phases),
         }
     }
 }
 
-/// A phase's times in the matched chunks where either run has it. The base's is moved to the new
-/// chunk's exact shape along the base's own cost model.
-fn paired(
-    runs: &[Samples<'_>; 2],
-    sides: [&[Sample]; 2],
-    matches: &[[u32; 2]],
-    time: fn(&Sample) -> f32,
-) -> Vec<Pair> {
-    let model = runs[0].model(sides[0], MAX_SAMPLES, time);
-    let pair = |&places: &[u32; 2]| {
-        let [base, new] = [0, 1].map(|side| {
-            let found = sides[side].binary_search_by_key(&places[side], |sample| sample.batch);
-            found.ok().map(|at| f64::from(time(&sides[side][at])))
-        });
-        let [from, to] = [0, 1].map(|side| runs[side].batches[places[side] as usize].chunk().shape);
-        // No cost changes by more than the work does, whatever a poor model says.
-        let bounds = [1.0, to.tokens / from.tokens, to.pairs / from.pairs];
-        let (least, most) = (bounds.into_iter().fold(1.0, f64::min), bounds.into_iter().fold(1.0, f64::max));
-        let ratio = model.as_ref().map(|model| model.expected_ms(&to) / model.expected_ms(&from));
-        let ratio = ratio.filter(|ratio| ratio.is_finite()).map_or(1.0, |ratio| ratio.clamp(least, most));
-        base.or(new).map(|_| Pair { places, base: base.unwrap_or(0.0) * ratio, new: new.unwrap_or(0.0) })
-    };
-    let mut pairs: Vec<_> = matches.iter().filter_map(pair).collect();
-    let (count, groups) = (pairs.len(), (pairs.len() / NEIGHBOURS).max(1));
-    (0..groups)
-        .for_each(|group| tame_spikes(&mut pairs[group * count / groups..(group + 1) * count / groups]));
-    pairs
+struct Comparison {
+    matches: Vec<Match>,
+    confidence: f64,
+    threshold_percent: f64,
 }
 
-/// Brings a ratio that is far from the others back to three standard deviations, by shortening the
-/// longer time. At most a fifth at each end can be spikes. It works among like shapes, so a change at
-/// long context alone is not taken for one.
-fn tame_spikes(pairs: &mut [Pair]) {
-    let log_ratio = |pair: &Pair| if pair.base == pair.new { 0.0 } else { (pair.new / pair.base).ln() };
-    let mut all: Vec<_> = pairs.iter().map(log_ratio).collect();
-    all.sort_by(f64::total_cmp);
-    let (Some(low), Some(high)) = (all.get(all.len() / 5), all.iter().rev().nth(all.len() / 5)) else {
-        return;
-    };
-    let middle = all[all.len() / 2];
-    let reach = 3.0 * robust_deviation(all.iter().map(|ratio| ratio - middle));
-    let (low, high) = (low.min(middle - reach), high.max(middle + reach));
-    for pair in pairs {
-        if log_ratio(pair) > high {
-            pair.new = pair.base * high.exp();
-        } else if log_ratio(pair) < low {
-            pair.base = pair.new / low.exp();
+impl Comparison {
+    /// `None` if the phase is in no matched batch.
+    fn change(&self, (clock, phase): (Clock, &str), base: Side<'_>, new: Side<'_>) -> Option<PhaseChange> {
+        let total_times = paired_times(base, new, &self.matches, |sample| sample.total_ms);
+        if total_times.is_empty() {
+            return None;
         }
-    }
-}
-
-/// How far the ratio of the sums may be off. Chunks that ran close together share the machine's mood,
-/// so they are taken in blocks, in each run's order, and the widest result stands.
-fn margin(mut pairs: Vec<Pair>, confidence: f64) -> Option<f64> {
-    let count = Some(pairs.len()).filter(|&count| count >= LEAST_PAIRS)?;
-    let base: f64 = pairs.iter().map(|pair| pair.base).sum();
-    let ratio = pairs.iter().map(|pair| pair.new).sum::<f64>() / base;
-    let blocks = count.isqrt().clamp(8, 20).min(count);
-    let variance = |side: usize| {
-        pairs.sort_by_key(|pair| pair.places[side]);
-        let residual = |block: usize| {
-            let pairs = &pairs[block * count / blocks..(block + 1) * count / blocks];
-            let (residual, weight) = pairs
-                .iter()
-                .fold((0.0, 0.0), |sum, pair| (sum.0 + pair.new - ratio * pair.base, sum.1 + pair.base));
-            // A heavy block pulls the ratio towards itself, which hides part of its residual.
-            residual / (1.0 - weight / base).max(0.05)
+        let self_times = paired_times(base, new, &self.matches, |sample| sample.self_ms);
+        let per_chunk = |pairs: &[Pair], ms: fn(&Pair) -> f64| {
+            pairs.iter().map(ms).sum::<f64>() / self.matches.len() as f64
         };
-        (0..blocks).map(|block| residual(block).powi(2)).sum::<f64>()
-    };
-    let error = [0, 1].map(variance).into_iter().fold(0.0, f64::max).sqrt() / base;
-    Some(t_quantile(confidence, blocks - 1) * error).filter(|margin| margin.is_finite())
-}
-
-impl PhaseChange {
-    fn new(
-        name: (Clock, &str),
-        totals: Vec<Pair>,
-        own: &[Pair],
-        chunks: usize,
-        confidence: f64,
-        threshold: f64,
-    ) -> Self {
-        let mean =
-            |pairs: &[Pair], time: fn(&Pair) -> f64| pairs.iter().map(time).sum::<f64>() / chunks as f64;
-        let (base_ms, new_ms) = (mean(&totals, |pair| pair.base), mean(&totals, |pair| pair.new));
+        let base_ms = per_chunk(&total_times, |pair| pair.base_ms);
+        let new_ms = per_chunk(&total_times, |pair| pair.new_ms);
         let delta_percent = percent(new_ms - base_ms, base_ms);
-        let interval = delta_percent.zip(margin(totals, confidence));
-        let interval =
-            interval.map(|(delta, margin)| ((delta - 100.0 * margin).max(-100.0), delta + 100.0 * margin));
-        Self {
-            phase: name.1.into(),
-            clock: name.0,
+        let interval = delta_percent
+            .zip(margin(total_times, self.confidence))
+            .map(|(delta, margin)| ((delta - 100.0 * margin).max(-100.0), delta + 100.0 * margin));
+        let (low_percent, high_percent) = interval.unzip();
+        Some(PhaseChange {
+            phase: phase.into(),
+            clock,
             base_ms,
             new_ms,
             delta_percent,
-            low_percent: interval.map(|(low, _)| low),
-            high_percent: interval.map(|(_, high)| high),
-            verdict: Verdict::of(interval, threshold),
+            low_percent,
+            high_percent,
+            verdict: Verdict::of(interval, self.threshold_percent),
             share_of_change_percent: None,
-            self_delta_ms: mean(own, |pair| pair.new - pair.base),
-        }
+            self_delta_ms: per_chunk(&self_times, |pair| pair.new_ms - pair.base_ms),
+        })
     }
 }
 
-pub(crate) fn share_out(phases: &mut [PhaseChange]) {
-    let totals = phases.iter().filter(|change| change.phase == "chunk.total");
+fn set_shares_of_change(phases: &mut [PhaseChange]) {
+    let totals = phases.iter().filter(|change| change.phase == phase::CHUNK_TOTAL);
     let totals: BTreeMap<_, _> = totals.map(|total| (total.clock, total.new_ms - total.base_ms)).collect();
     for change in phases {
         change.share_of_change_percent =

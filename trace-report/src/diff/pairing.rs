@@ -2,43 +2,102 @@
 
 use std::collections::BTreeMap;
 
-use crate::analysis::batches::Samples;
+use crate::model::Shape;
 
 /// Two contexts are alike if their logarithms are this close: about 10%.
 const CALIPER: f64 = 0.1;
 /// Classes of new tokens are 9% wide, with each power of two in the middle of one.
 const CLASSES_PER_DOUBLING: f64 = 8.0;
 
-/// Places in the base's and the new run's batches, ordered by shape.
-pub(crate) fn pair(base: &Samples<'_>, new: &Samples<'_>) -> Vec<[u32; 2]> {
-    let mut classes = BTreeMap::<i64, [Vec<(f64, u32)>; 2]>::new();
-    for (side, samples) in [base, new].into_iter().enumerate() {
-        for (batch, place) in samples.batches.iter().zip(0..) {
-            let shape = batch.chunk().shape;
-            let tokens = shape.tokens.max(1.0);
-            let class = (tokens.log2() * CLASSES_PER_DOUBLING).round() as i64;
-            classes.entry(class).or_default()[side].push(((shape.pairs / tokens).ln_1p(), place));
+/// The indices of two batches of like shape, each in its own run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Match {
+    pub(super) base: u32,
+    pub(super) new: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Candidate {
+    index: u32,
+    /// The logarithm of its tokens' mean context.
+    context: f64,
+}
+
+/// Ordered by shape.
+pub(super) fn match_shapes(base: &[Shape], new: &[Shape]) -> Vec<Match> {
+    let new_classes = by_token_class(new);
+    let mut matches = Vec::new();
+    for (class, base) in by_token_class(base) {
+        if let Some(new) = new_classes.get(&class) {
+            match_contexts(&base, new, &mut matches);
         }
     }
-    let mut pairs = Vec::new();
-    for sides in classes.values_mut() {
-        sides.iter_mut().for_each(|side| side.sort_by(|a, b| a.0.total_cmp(&b.0)));
-        let [mut base, mut new] = [&sides[0][..], &sides[1][..]];
-        while let ([old, later_base @ ..], [fresh, later_new @ ..]) = (base, new) {
-            let distance = (old.0 - fresh.0).abs();
-            // The shorter context is passed over if it is too far, or if the next is clearly nearer.
-            let (later, other) = if old.0 < fresh.0 { (later_base, fresh.0) } else { (later_new, old.0) };
-            let has_better = distance > CALIPER / 4.0
-                && later.first().is_some_and(|next| (next.0 - other).abs() <= distance);
-            if distance <= CALIPER && !has_better {
-                pairs.push([old.1, fresh.1]);
-                (base, new) = (later_base, later_new);
-            } else if old.0 < fresh.0 {
-                base = later_base;
-            } else {
-                new = later_new;
-            }
+    matches
+}
+
+/// Each class is in order of context.
+fn by_token_class(shapes: &[Shape]) -> BTreeMap<i64, Vec<Candidate>> {
+    let mut classes = BTreeMap::<_, Vec<_>>::new();
+    for (shape, index) in shapes.iter().zip(0..) {
+        let tokens = shape.tokens.max(1.0);
+        let class = (tokens.log2() * CLASSES_PER_DOUBLING).round() as i64;
+        classes.entry(class).or_default().push(Candidate { index, context: (shape.pairs / tokens).ln_1p() });
+    }
+    for class in classes.values_mut() {
+        class.sort_by(|a, b| a.context.total_cmp(&b.context));
+    }
+    classes
+}
+
+fn match_contexts(mut base: &[Candidate], mut new: &[Candidate], matches: &mut Vec<Match>) {
+    while let ([in_base, later_base @ ..], [in_new, later_new @ ..]) = (base, new) {
+        let distance = (in_base.context - in_new.context).abs();
+        let is_base_shorter = in_base.context < in_new.context;
+        // The shorter context is passed over if it is too far, or if the next is clearly nearer.
+        let next = if is_base_shorter { later_base.first() } else { later_new.first() };
+        let longer = in_base.context.max(in_new.context);
+        let is_next_nearer =
+            distance > CALIPER / 4.0 && next.is_some_and(|next| (next.context - longer).abs() <= distance);
+        if distance <= CALIPER && !is_next_nearer {
+            matches.push(Match { base: in_base.index, new: in_new.index });
+            base = later_base;
+            new = later_new;
+        } else if is_base_shorter {
+            base = later_base;
+        } else {
+            new = later_new;
         }
     }
-    pairs
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each run is given as the prefix and new tokens of its chunks.
+    fn matched(base: &[(u64, f64)], new: &[(u64, f64)]) -> Vec<(u32, u32)> {
+        let shape = |&(prefix, tokens): &(u64, f64)| {
+            let mut shape = Shape::default();
+            shape.add_prefill(prefix, tokens);
+            shape
+        };
+        let [base, new] = [base, new].map(|run| Vec::from_iter(run.iter().map(shape)));
+        match_shapes(&base, &new).iter().map(|found| (found.base, found.new)).collect()
+    }
+
+    #[test]
+    fn like_shapes_are_matched_in_any_order_and_each_only_once() {
+        let base = [(0, 4096.0), (90_000, 4096.0), (90_000, 4096.0)];
+        assert_eq!(matched(&base, &[(91_000, 4090.0), (0, 4096.0)]), [(0, 1), (1, 0)]);
+    }
+
+    #[test]
+    fn another_size_or_context_is_no_match() {
+        assert_eq!(matched(&[(50_000, 4096.0)], &[(50_000, 2048.0), (70_000, 4096.0)]), []);
+    }
+
+    #[test]
+    fn a_clearly_nearer_context_is_preferred() {
+        assert_eq!(matched(&[(94_000, 512.0), (100_000, 512.0)], &[(100_000, 512.0)]), [(1, 0)]);
+    }
 }

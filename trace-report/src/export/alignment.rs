@@ -3,29 +3,61 @@
 //! Wall clocks may be milliseconds apart, but ranks leave a collective at nearly the same moment. So a
 //! host is moved by the median difference between its ends and those of a host that is already placed.
 
-use std::collections::btree_map::{BTreeMap, Entry};
+use std::collections::BTreeMap;
 
+use crate::analysis::batches::batches;
+use crate::analysis::collectives::for_each_matched_call;
 use crate::model::{Recording, Trace};
 use crate::statistics::median;
 
-/// Flat rows name no host, so each rank may be on its own.
-fn host(recording: &Recording) -> Result<&str, u32> {
-    recording.open.as_ref().and_then(|open| open.host.as_deref()).ok_or(recording.rank)
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Host<'a> {
+    Named(&'a str),
+    /// Flat rows name no host, so each rank may be on its own.
+    OfRank(u32),
+}
+
+impl<'a> Host<'a> {
+    fn of(recording: &'a Recording) -> Self {
+        let name = recording.open.as_ref().and_then(|open| open.host.as_deref());
+        name.map_or(Self::OfRank(recording.rank), Self::Named)
+    }
 }
 
 /// What to add to each recording's times.
 pub(super) fn offsets_ns(trace: &Trace) -> Vec<i128> {
+    let links = links(trace);
+    let mut offsets = BTreeMap::new();
+    for recording in &trace.recordings {
+        let by_wall_clock = recording
+            .open
+            .as_ref()
+            .map_or(0, |open| i128::from(open.unix_ns) - i128::from(open.host_start_ns));
+        let mut to_place = vec![(Host::of(recording), by_wall_clock)];
+        while let Some((host, offset)) = to_place.pop() {
+            if offsets.contains_key(&host) {
+                continue;
+            }
+            offsets.insert(host, offset);
+            for &(other, difference) in links.get(&host).into_iter().flatten() {
+                to_place.push((other, offset + difference));
+            }
+        }
+    }
+    trace.recordings.iter().map(|recording| offsets[&Host::of(recording)]).collect()
+}
+
+/// For each host, those that it shares collectives with, and how far its clock is ahead of theirs.
+fn links(trace: &Trace) -> BTreeMap<Host<'_>, Vec<(Host<'_>, i128)>> {
     let mut differences = BTreeMap::<_, Vec<i128>>::new();
-    trace.for_each_meeting(&trace.batches(), |parts| {
-        let (first, ours) = parts[0];
-        for (other, theirs) in parts
-            .iter()
-            .filter(|(other, theirs)| host(other) != host(first) && ours.end_ns.min(theirs.end_ns) > 0)
-        {
-            differences
-                .entry((host(first), host(other)))
-                .or_default()
-                .push(i128::from(ours.end_ns) - i128::from(theirs.end_ns));
+    for_each_matched_call(trace, &batches(trace), |participants| {
+        let first = participants[0];
+        for other in participants {
+            let hosts = (Host::of(first.recording), Host::of(other.recording));
+            if hosts.0 != hosts.1 && first.call.end_ns > 0 && other.call.end_ns > 0 {
+                let difference = i128::from(first.call.end_ns) - i128::from(other.call.end_ns);
+                differences.entry(hosts).or_default().push(difference);
+            }
         }
     });
     let mut links = BTreeMap::<_, Vec<_>>::new();
@@ -35,25 +67,5 @@ pub(super) fn offsets_ns(trace: &Trace) -> Vec<i128> {
         links.entry(first).or_default().push((other, typical));
         links.entry(other).or_default().push((first, -typical));
     }
-    let mut placed = BTreeMap::new();
-    for recording in &trace.recordings {
-        let by_wall_clock = recording
-            .open
-            .as_ref()
-            .map_or(0, |open| i128::from(open.unix_ns) - i128::from(open.host_start_ns));
-        let mut next = vec![(host(recording), by_wall_clock)];
-        while let Some((host, offset)) = next.pop() {
-            if let Entry::Vacant(place) = placed.entry(host) {
-                place.insert(offset);
-                next.extend(
-                    links
-                        .get(&host)
-                        .into_iter()
-                        .flatten()
-                        .map(|&(other, difference)| (other, offset + difference)),
-                );
-            }
-        }
-    }
-    trace.recordings.iter().map(|recording| placed[&host(recording)]).collect()
+    links
 }

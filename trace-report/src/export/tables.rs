@@ -5,27 +5,30 @@ use std::io::{self, Write};
 
 use foldhash::{HashMap, HashSet};
 use serde_json::Value;
+use trace_runtime::__private::schema::{RowKind, key};
 
-use super::{Selected, text};
+use super::rows::{Selected, for_each_selected};
+use super::text;
 use crate::model::Trace;
+use crate::row::json::Object;
 
 const FIRST_COLUMNS: [&str; 16] = [
-    "run",
-    "rank",
-    "step",
-    "phase",
-    "layer",
-    "event",
-    "parent",
-    "thread",
-    "host_start_ns",
-    "wall_ms",
-    "cuda_ms",
-    "cuda_start_ns",
-    "stream",
-    "failed",
-    "pt_prefix_tokens",
-    "pt_new_tokens",
+    key::RUN,
+    key::RANK,
+    key::STEP,
+    key::PHASE,
+    key::LAYER,
+    key::EVENT,
+    key::PARENT,
+    key::THREAD,
+    key::HOST_START_NS,
+    key::WALL_MS,
+    key::CUDA_MS,
+    key::CUDA_START_NS,
+    key::STREAM,
+    key::FAILED,
+    key::PT_PREFIX_TOKENS,
+    key::PT_NEW_TOKENS,
 ];
 /// A spreadsheet takes no more.
 const MAX_COLUMNS: usize = 16_384;
@@ -33,70 +36,95 @@ const MAX_COLUMNS: usize = 16_384;
 /// `step` and `parent` stay as `pt_step` and `pt_parent`, since the host intervals cannot show a
 /// parent on another thread.
 pub(super) fn write_jsonl(trace: &Trace, out: &mut impl Write) -> io::Result<()> {
-    let mut members = HashMap::<(usize, u64), String>::default();
-    trace.for_each_row(|Selected { place, recording, chunk, phase, mut row }| {
+    // As JSON, by recording and step.
+    let mut members_of_chunks = HashMap::<(usize, u64), String>::default();
+    for_each_selected(trace, |Selected { index, recording, chunk, kind, mut row, .. }| {
+        rename(&mut row, key::STEP, key::PT_STEP);
         // A chunk has no parent, so there the name is a field's.
-        let own_keys: &[&str] = if phase == "chunk.begin" { &["step"] } else { &["step", "parent"] };
-        for &key in own_keys {
-            let value = row.shift_remove(key).filter(|value| !value.is_null());
-            row.extend(value.map(|value| (format!("pt_{key}"), value)));
+        if kind != RowKind::ChunkBegin {
+            rename(&mut row, key::PARENT, key::PT_PARENT);
         }
-        row.insert("run".into(), recording.run.clone().into());
-        let (chunk, own) = (chunk.map(|chunk| (place, chunk.step)), row.shift_remove("members"));
-        // A later segment repeats the `chunk.begin` of an open chunk.
-        if let (Some(chunk), Some(own)) = (chunk, own)
-            && members.insert(chunk, own.to_string()).is_some()
-            && phase == "chunk.begin"
-        {
-            return Ok(());
+        row.insert(key::RUN.into(), recording.run.clone().into());
+        let chunk = chunk.map(|chunk| (index, chunk.step));
+        if let Some((chunk, members)) = chunk.zip(row.shift_remove(key::MEMBERS)) {
+            let is_known = members_of_chunks.insert(chunk, members.to_string()).is_some();
+            // A later segment repeats the `chunk.begin` of an open chunk.
+            if is_known && kind == RowKind::ChunkBegin {
+                return Ok(());
+            }
         }
-        let (row, members) = (Value::from(row).to_string(), chunk.and_then(|chunk| members.get(&chunk)));
-        writeln!(out, "{},\"members\":{}}}", &row[..row.len() - 1], members.map_or("[]", String::as_str))
+        let members = chunk.and_then(|chunk| members_of_chunks.get(&chunk)).map_or("[]", String::as_str);
+        let object = Value::from(row).to_string();
+        let without_brace = &object[..object.len() - 1];
+        writeln!(out, "{without_brace},\"{}\":{members}}}", key::MEMBERS)
     })
 }
 
-pub(super) fn write_csv(trace: &Trace, out: &mut impl Write) -> io::Result<()> {
-    let is_wanted = |phase: &str| !["chunk.begin", "chunk.end"].contains(&phase);
+fn rename(row: &mut Object, old: &str, new: &str) {
+    if let Some(value) = row.shift_remove(old).filter(|value| !value.is_null()) {
+        row.insert(new.into(), value);
+    }
+}
+
+/// A chunk's own rows only describe it, and its shape is in every row that is in it.
+fn is_in_csv(kind: RowKind) -> bool {
+    !matches!(kind, RowKind::ChunkBegin | RowKind::ChunkEnd)
+}
+
+fn csv_columns(trace: &Trace) -> io::Result<Vec<String>> {
     let mut columns = FIRST_COLUMNS.map(String::from).to_vec();
-    let mut known: HashSet<_> =
-        columns.iter().cloned().chain(["members", "pt_step"].map(String::from)).collect();
-    trace.for_each_row(|selected| {
-        let keys = selected.row.keys().filter(|_| is_wanted(&selected.phase));
-        columns.extend(keys.filter(|key| !known.contains(*key) && known.insert((*key).clone())).cloned());
-        match columns.len() {
-            ..=MAX_COLUMNS => Ok(()),
-            _ => Err(io::Error::other(format!(
-                "the rows have over {MAX_COLUMNS} distinct keys; use --format jsonl"
-            ))),
+    let left_out = [key::MEMBERS, key::PT_STEP];
+    let mut known: HashSet<_> = FIRST_COLUMNS.into_iter().chain(left_out).map(String::from).collect();
+    for_each_selected(trace, |Selected { kind, row, .. }| {
+        if !is_in_csv(kind) {
+            return Ok(());
         }
+        for (name, _) in row {
+            if !known.contains(&name) {
+                known.insert(name.clone());
+                columns.push(name);
+            }
+        }
+        if columns.len() > MAX_COLUMNS {
+            let message = format!("the rows have over {MAX_COLUMNS} distinct keys; use --format jsonl");
+            return Err(io::Error::other(message));
+        }
+        Ok(())
     })?;
+    Ok(columns)
+}
+
+pub(super) fn write_csv(trace: &Trace, out: &mut impl Write) -> io::Result<()> {
+    let columns = csv_columns(trace)?;
     let mut table = csv::Writer::from_writer(out);
+    // The caller tells a closed pipe by the error's kind, which the library's conversion hides.
     let as_io = |error: csv::Error| match error.into_kind() {
         csv::ErrorKind::Io(error) => error,
         other => io::Error::other(format!("{other:?}")),
     };
     table.write_record(columns.iter().map(|name| inert(name).into_owned())).map_err(as_io)?;
-    trace.for_each_row(|Selected { recording, chunk, phase, mut row, .. }| {
-        row.insert("run".into(), recording.run.clone().into());
+    for_each_selected(trace, |Selected { recording, chunk, kind, mut row, .. }| {
+        if !is_in_csv(kind) {
+            return Ok(());
+        }
+        row.insert(key::RUN.into(), recording.run.clone().into());
         if let Some(chunk) = chunk {
-            let shape = [
-                ("step", chunk.step),
-                ("pt_prefix_tokens", chunk.shape.longest_prefix),
-                ("pt_new_tokens", chunk.shape.tokens as u64),
-            ];
-            row.extend(shape.map(|(key, number)| (key.into(), number.into())));
+            row.insert(key::STEP.into(), chunk.step.into());
+            row.insert(key::PT_PREFIX_TOKENS.into(), chunk.shape.longest_prefix.into());
+            row.insert(key::PT_NEW_TOKENS.into(), (chunk.shape.tokens as u64).into());
         }
         let cell = |column| match row.get(column) {
             Some(Value::String(name)) => inert(name).into_owned(),
             other => other.map(text).unwrap_or_default(),
         };
-        if is_wanted(&phase) { table.write_record(columns.iter().map(cell)).map_err(as_io) } else { Ok(()) }
+        table.write_record(columns.iter().map(cell)).map_err(as_io)
     })?;
     table.flush()
 }
 
 /// Keeps a spreadsheet from taking a name for a formula.
 fn inert(name: &str) -> Cow<'_, str> {
-    let is_live = name.starts_with(['\t', '\r']) || name.trim_start().starts_with(['=', '+', '-', '@']);
-    if is_live { format!("'{name}").into() } else { name.into() }
+    let looks_like_formula =
+        name.starts_with(['\t', '\r']) || name.trim_start().starts_with(['=', '+', '-', '@']);
+    if looks_like_formula { format!("'{name}").into() } else { name.into() }
 }

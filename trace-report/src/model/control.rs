@@ -4,6 +4,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::Deserialize;
+use trace_runtime::__private::schema::group;
+
+/// The name of a run whose rows give none.
+pub(crate) const DEFAULT_RUN: &str = "run";
 
 #[derive(Clone, Deserialize, Default)]
 #[serde(default)]
@@ -41,7 +45,15 @@ pub(crate) type Identity = (u64, u32, Option<u64>, Option<String>, String);
 
 impl Open {
     pub(crate) fn run(&self) -> &str {
-        self.run.as_deref().unwrap_or("run")
+        self.run.as_deref().unwrap_or(DEFAULT_RUN)
+    }
+
+    pub(crate) fn replica(&self) -> Option<u32> {
+        self.groups.get(group::DATA).copied()
+    }
+
+    pub(crate) fn pipeline_stage(&self) -> Option<u32> {
+        self.groups.get(group::PIPELINE).copied()
     }
 
     /// Where the names in `pt_lineage` are unique.
@@ -54,7 +66,7 @@ impl Open {
     }
 }
 
-#[derive(Deserialize, Default)]
+#[derive(Clone, Deserialize, Default)]
 pub(crate) struct Gap {
     #[serde(default)]
     pub(crate) reason: String,
@@ -77,4 +89,58 @@ pub(crate) struct Close {
     pub(crate) pt_host_end_ns: Option<u64>,
     pub(crate) pt_unsampled_chunks: Option<u64>,
     pub(crate) pt_paused_chunks: Option<u64>,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::de::{self, DeserializeOwned, Deserializer, Visitor, value::Error};
+    use trace_runtime::__private::schema::{RowKind, key};
+
+    use super::*;
+
+    /// Notes the field names that serde's derive asks for.
+    struct FieldNames<'a>(&'a mut &'static [&'static str]);
+
+    impl<'de> Deserializer<'de> for FieldNames<'_> {
+        type Error = Error;
+
+        fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Error> {
+            Err(de::Error::custom("only the names are wanted"))
+        }
+
+        fn deserialize_struct<V: Visitor<'de>>(
+            self,
+            _: &'static str,
+            fields: &'static [&'static str],
+            visitor: V,
+        ) -> Result<V::Value, Error> {
+            *self.0 = fields;
+            self.deserialize_any(visitor)
+        }
+
+        serde::forward_to_deserialize_any! {
+            bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit
+            unit_struct newtype_struct seq tuple tuple_struct map enum identifier ignored_any
+        }
+    }
+
+    fn assert_fields_are_keys_of<T: DeserializeOwned>(kind: RowKind) {
+        let mut fields: &[&str] = &[];
+        let _ = T::deserialize(FieldNames(&mut fields));
+        assert!(!fields.is_empty());
+        for field in fields {
+            assert!(*field == key::RANK || kind.keys().contains(field), "{kind:?} has no key {field}");
+        }
+    }
+
+    /// serde takes these names from the fields, so the compiler cannot hold them to the schema.
+    #[test]
+    fn every_field_is_a_key_in_the_schema() {
+        assert_fields_are_keys_of::<Open>(RowKind::Open);
+        assert_fields_are_keys_of::<Gap>(RowKind::Gap);
+        assert_fields_are_keys_of::<Skip>(RowKind::Skip);
+        for kind in [RowKind::Close, RowKind::Idle, RowKind::Busy] {
+            assert_fields_are_keys_of::<Close>(kind);
+        }
+    }
 }

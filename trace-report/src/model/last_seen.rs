@@ -10,6 +10,8 @@ use trace_runtime::__private::{
 
 use crate::model::Layer;
 
+const MAX_THREADS: usize = 256;
+
 /// Where a rank is, or was when it died.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -78,27 +80,25 @@ pub(crate) fn now_ns(ring: &FlightSnapshot) -> u64 {
 }
 
 fn layer(record: &FlightRecord) -> Option<Layer> {
-    record
-        .layer
-        .as_ref()
-        .map(|layer| layer.parse().map_or_else(|_| Layer::Name(layer.clone()), Layer::Number))
+    let text = record.layer.as_ref()?;
+    Some(text.parse().map_or_else(|_| Layer::Name(text.clone()), Layer::Number))
 }
 
 /// What makes progress together: a chunk on all its threads, or else one thread.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Work {
+enum Activity {
     Chunk(u64),
     Thread(u32),
     /// Release one's rings do not name threads, and give each a section.
     Section(usize),
 }
 
-fn thread(record: &FlightRecord) -> Work {
-    record.thread.map_or(Work::Section(record.section), Work::Thread)
+fn thread(record: &FlightRecord) -> Activity {
+    record.thread.map_or(Activity::Section(record.section), Activity::Thread)
 }
 
-fn work(record: &FlightRecord) -> Work {
-    record.step.map_or(thread(record), Work::Chunk)
+fn activity(record: &FlightRecord) -> Activity {
+    record.step.map_or(thread(record), Activity::Chunk)
 }
 
 fn is_unrecorded(record: &FlightRecord) -> bool {
@@ -108,95 +108,139 @@ fn is_unrecorded(record: &FlightRecord) -> bool {
 impl LastSeen {
     pub(crate) fn new(rank: u32, ring: &FlightSnapshot) -> Self {
         let now_ns = if ring.is_alive { now_ns(ring) } else { last_beat_ns(ring) };
-        let seconds_since = |ns: u64| now_ns.saturating_sub(ns) as f64 / 1e9;
-        let (mut open, mut active_ns, mut streams) =
-            (HashMap::default(), HashMap::<_, u64>::default(), Vec::new());
-        for record in &ring.records {
-            for moved in [work(record), thread(record)] {
-                let latest = active_ns.entry(moved).or_default();
-                *latest = record.end_ns.unwrap_or(record.start_ns).max(*latest);
-            }
-            match record.kind {
-                _ if record.end_ns.is_some() => {}
-                RecordKind::Gpu { has_started } => streams.push(GpuPosition {
-                    phase: record.phase.clone(),
-                    layer: layer(record),
-                    step: record.step,
-                    started: has_started,
-                    quiet_seconds: seconds_since(record.start_ns),
-                }),
-                _ => _ = open.insert(record.slot, record),
-            }
-        }
-        // A parent that has ended may have given its slot to a later span.
-        let parent = |child: &FlightRecord| {
-            let parent: &FlightRecord = open.get(&child.parent_slot?)?;
-            (parent.step == child.step && parent.start_ns <= child.start_ns.saturating_add(1000))
-                .then_some(parent)
-        };
-        let parents: HashSet<_> = open.values().filter_map(|record| Some(parent(record)?.slot)).collect();
-        // A chunk has no parent, even inside watched work. It tells more than that work does.
-        let encloses_another = |outer: &FlightRecord| {
-            is_unrecorded(outer)
-                && open
-                    .values()
-                    .any(|inner| thread(inner) == thread(outer) && inner.start_ns > outer.start_ns)
-        };
-        let is_innermost =
-            |record: &&FlightRecord| !parents.contains(&record.slot) && !encloses_another(record);
-        let mut innermost: Vec<_> = open.values().copied().filter(is_innermost).collect();
-        innermost.sort_by_key(|record| (active_ns[&work(record)], record.start_ns, record.slot));
-        let position = |record: &FlightRecord| {
-            let mut seen = HashSet::default();
-            let path: Vec<_> = std::iter::successors(Some(record), |child| parent(child))
-                .take_while(|record| seen.insert(record.slot))
-                .collect();
-            let shape = path.iter().find_map(|record| match record.kind {
-                RecordKind::Chunk { prefix_tokens, new_tokens } => Some((prefix_tokens, new_tokens)),
-                _ => None,
-            });
-            Position {
-                open: path.iter().rev().map(|record| record.phase.clone()).collect(),
-                layer: layer(record),
-                step: record.step,
-                prefix_tokens: shape.map(|shape| shape.0),
-                new_tokens: shape.map(|shape| shape.1),
-                quiet_seconds: seconds_since(active_ns[&work(record)]),
-                is_unrecorded: is_unrecorded(record),
-            }
-        };
-        streams.sort_by(|a, b| b.quiet_seconds.total_cmp(&a.quiet_seconds));
+        let open_spans = OpenSpans::new(ring);
+        let innermost = open_spans.innermost().into_iter().take(MAX_THREADS);
         Self {
             rank,
             alive: ring.is_alive,
-            threads: innermost.into_iter().take(256).map(position).collect(),
-            streams,
+            threads: innermost.map(|record| open_spans.position(record, now_ns)).collect(),
+            streams: gpu_positions(ring, now_ns),
             unreadable_records: ring.unreadable,
             unwatched_spans: ring.gauge(Gauge::Unwatched),
         }
     }
 }
 
-fn write_place(f: &mut fmt::Formatter<'_>, layer: Option<&Layer>, step: Option<u64>) -> fmt::Result {
-    layer.iter().try_for_each(|layer| write!(f, ", layer {layer}"))?;
-    step.iter().try_for_each(|step| write!(f, ", chunk step {step}"))
+fn seconds_between(earlier_ns: u64, later_ns: u64) -> f64 {
+    later_ns.saturating_sub(earlier_ns) as f64 / 1e9
+}
+
+fn gpu_positions(ring: &FlightSnapshot, now_ns: u64) -> Vec<GpuPosition> {
+    let mut streams = Vec::new();
+    for record in ring.records.iter().filter(|record| record.end_ns.is_none()) {
+        if let RecordKind::Gpu { has_started } = record.kind {
+            streams.push(GpuPosition {
+                phase: record.phase.clone(),
+                layer: layer(record),
+                step: record.step,
+                started: has_started,
+                quiet_seconds: seconds_between(record.start_ns, now_ns),
+            });
+        }
+    }
+    streams.sort_by(|a, b| b.quiet_seconds.total_cmp(&a.quiet_seconds));
+    streams
+}
+
+/// The spans that a ring's threads are inside.
+struct OpenSpans<'a> {
+    by_slot: HashMap<usize, &'a FlightRecord>,
+    /// When a span of each activity last started or ended.
+    last_progress_ns: HashMap<Activity, u64>,
+}
+
+impl<'a> OpenSpans<'a> {
+    fn new(ring: &'a FlightSnapshot) -> Self {
+        let mut spans = Self { by_slot: HashMap::default(), last_progress_ns: HashMap::default() };
+        for record in &ring.records {
+            for moved in [activity(record), thread(record)] {
+                let latest = spans.last_progress_ns.entry(moved).or_default();
+                *latest = record.end_ns.unwrap_or(record.start_ns).max(*latest);
+            }
+            if record.end_ns.is_none() && !matches!(record.kind, RecordKind::Gpu { .. }) {
+                spans.by_slot.insert(record.slot, record);
+            }
+        }
+        spans
+    }
+
+    fn parent(&self, child: &FlightRecord) -> Option<&'a FlightRecord> {
+        let parent = *self.by_slot.get(&child.parent_slot?)?;
+        // A parent that has ended may have given its slot to a later span.
+        let is_same_span =
+            parent.step == child.step && parent.start_ns <= child.start_ns.saturating_add(1000);
+        is_same_span.then_some(parent)
+    }
+
+    /// A chunk has no parent, even inside watched work. It tells more than that work does.
+    fn is_watched_work_around_a_span(&self, outer: &FlightRecord) -> bool {
+        let is_inside =
+            |inner: &&FlightRecord| thread(inner) == thread(outer) && inner.start_ns > outer.start_ns;
+        is_unrecorded(outer) && self.by_slot.values().any(is_inside)
+    }
+
+    /// The one that has been quiet longest first.
+    fn innermost(&self) -> Vec<&'a FlightRecord> {
+        let parents: HashSet<_> =
+            self.by_slot.values().filter_map(|record| Some(self.parent(record)?.slot)).collect();
+        let mut innermost: Vec<_> = self.by_slot.values().copied().collect();
+        innermost
+            .retain(|record| !parents.contains(&record.slot) && !self.is_watched_work_around_a_span(record));
+        innermost
+            .sort_by_key(|record| (self.last_progress_ns[&activity(record)], record.start_ns, record.slot));
+        innermost
+    }
+
+    fn position(&self, innermost: &'a FlightRecord, now_ns: u64) -> Position {
+        // In a damaged ring, parents may form a circle.
+        let mut seen = HashSet::default();
+        let outwards: Vec<_> = std::iter::successors(Some(innermost), |child| self.parent(child))
+            .take_while(|record| seen.insert(record.slot))
+            .collect();
+        let shape = outwards.iter().find_map(|record| match record.kind {
+            RecordKind::Chunk { prefix_tokens, new_tokens } => Some((prefix_tokens, new_tokens)),
+            _ => None,
+        });
+        let (prefix_tokens, new_tokens) = shape.unzip();
+        Position {
+            open: outwards.iter().rev().map(|record| record.phase.clone()).collect(),
+            layer: layer(innermost),
+            step: innermost.step,
+            prefix_tokens,
+            new_tokens,
+            quiet_seconds: seconds_between(self.last_progress_ns[&activity(innermost)], now_ns),
+            is_unrecorded: is_unrecorded(innermost),
+        }
+    }
+}
+
+fn write_layer_and_step(f: &mut fmt::Formatter<'_>, layer: Option<&Layer>, step: Option<u64>) -> fmt::Result {
+    if let Some(layer) = layer {
+        write!(f, ", layer {layer}")?;
+    }
+    if let Some(step) = step {
+        write!(f, ", chunk step {step}")?;
+    }
+    Ok(())
 }
 
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let inside_chunk =
-            if self.open.len() > 1 && self.new_tokens.is_some() { &self.open[1..] } else { &self.open };
-        f.write_str(&inside_chunk.join(" > "))?;
-        write_place(f, self.layer.as_ref(), self.step)?;
-        let shape = self.new_tokens.zip(self.prefix_tokens);
-        shape.iter().try_for_each(|(new, prefix)| write!(f, " ({new} new tokens at prefix {prefix})"))
+        let is_inside_chunk = self.open.len() > 1 && self.new_tokens.is_some();
+        let phases = if is_inside_chunk { &self.open[1..] } else { &self.open };
+        f.write_str(&phases.join(" > "))?;
+        write_layer_and_step(f, self.layer.as_ref(), self.step)?;
+        if let Some((new, prefix)) = self.new_tokens.zip(self.prefix_tokens) {
+            write!(f, " ({new} new tokens at prefix {prefix})")?;
+        }
+        Ok(())
     }
 }
 
 impl fmt::Display for GpuPosition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", if self.started { "in" } else { "at or before" }, self.phase)?;
-        write_place(f, self.layer.as_ref(), self.step)
+        write_layer_and_step(f, self.layer.as_ref(), self.step)
     }
 }
 
@@ -210,10 +254,12 @@ impl fmt::Display for LastSeen {
         if self.threads.len() > SHOWN {
             write!(f, ", and in {} more places", self.threads.len() - SHOWN)?;
         }
-        self.streams.iter().take(SHOWN).try_for_each(|stream| write!(f, "; its GPU was {stream}"))?;
-        match self.unwatched_spans {
-            0 => Ok(()),
-            count => write!(f, "; {count} span(s) found no room in its flight ring"),
+        for stream in self.streams.iter().take(SHOWN) {
+            write!(f, "; its GPU was {stream}")?;
         }
+        if self.unwatched_spans > 0 {
+            write!(f, "; {} span(s) found no room in its flight ring", self.unwatched_spans)?;
+        }
+        Ok(())
     }
 }

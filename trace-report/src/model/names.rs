@@ -5,6 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use foldhash::HashMap;
 use trace_runtime::__private::request_hash;
+use trace_runtime::__private::schema::phase;
 
 /// Of phases, layers, groups, runs and size fields together.
 pub(crate) const MAX_NAMES: usize = 50_000;
@@ -26,7 +27,7 @@ pub(crate) struct Names {
 impl Default for Names {
     fn default() -> Self {
         let mut names = Self { texts: Vec::new(), numbers: HashMap::default() };
-        names.intern("chunk.total");
+        names.intern(phase::CHUNK_TOTAL);
         names
     }
 }
@@ -52,7 +53,8 @@ fn shortened(text: &str) -> Cow<'_, str> {
         return text.into();
     }
     let ending = format!("...{:.8}", request_hash("", None, text));
-    format!("{}{ending}", &text[..text.floor_char_boundary(MAX_NAME_BYTES - ending.len())]).into()
+    let start = &text[..text.floor_char_boundary(MAX_NAME_BYTES - ending.len())];
+    format!("{start}{ending}").into()
 }
 
 impl std::ops::Index<Name> for Names {
@@ -63,7 +65,7 @@ impl std::ops::Index<Name> for Names {
     }
 }
 
-/// One thread's way to the shared names.
+/// One thread's cache in front of the shared names.
 pub(crate) struct Interner<'a> {
     shared: &'a Mutex<Names>,
     known: HashMap<Box<[u8]>, Name>,
@@ -90,5 +92,17 @@ impl<'a> Interner<'a> {
             }
             Some(name)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_names_that_differ_only_at_the_end_stay_two() {
+        let [one, other] = ["a", "b"].map(|end| "é".repeat(MAX_NAME_BYTES) + end);
+        assert!(shortened(&one).len() <= MAX_NAME_BYTES);
+        assert_ne!(shortened(&one), shortened(&other));
     }
 }

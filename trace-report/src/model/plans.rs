@@ -2,8 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::Trace;
-
 /// An `indexer.plan` note.
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -33,32 +31,22 @@ pub struct Plans {
 
 impl Plans {
     pub(crate) fn add(&mut self, plan: &Plan) {
+        let rows = plan.compressed_key_rows.zip(plan.workspace_rows);
         self.merge(Self {
             pieces: 1,
             workspace_exceeded: plan.workspace_exceeded.into(),
             workspace_group_split: plan.workspace_group_split.into(),
             query_subchunked: plan.query_subchunked.into(),
-            worst_overflow: plan
-                .compressed_key_rows
-                .zip(plan.workspace_rows)
-                .filter(|_| plan.workspace_exceeded),
+            worst_overflow: if plan.workspace_exceeded { rows } else { None },
         });
     }
 
-    fn merge(&mut self, other: Self) {
+    pub(crate) fn merge(&mut self, other: Self) {
         self.pieces += other.pieces;
         self.workspace_exceeded += other.workspace_exceeded;
         self.workspace_group_split += other.workspace_group_split;
         self.query_subchunked += other.query_subchunked;
         let both = self.worst_overflow.into_iter().chain(other.worst_overflow);
         self.worst_overflow = both.max_by_key(|&(keys, workspace)| keys.saturating_sub(workspace));
-    }
-}
-
-impl Trace {
-    pub(crate) fn plans(&self) -> Option<Plans> {
-        let mut all = Plans::default();
-        self.selected().for_each(|recording| all.merge(recording.plans));
-        (all.pieces > 0 && self.filter.keeps_phase("indexer.plan")).then_some(all)
     }
 }

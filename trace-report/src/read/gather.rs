@@ -3,19 +3,31 @@
 
 use foldhash::HashMap;
 
-use super::aggregate::{self, Scratch};
+use super::aggregate::{Scratch, aggregate};
+use super::flat;
+use crate::model::control::{Gap, Open};
 use crate::model::filter::Filter;
 use crate::model::{Chunk, Recording, Shape};
 use crate::row::{Batch, Body, Row, Sizes, Span, identity};
 
+/// A chunk whose spans are still coming.
 #[derive(Default)]
 struct Pending {
+    /// Those that are selected.
     spans: Vec<Span>,
     seen: u64,
     lost: u64,
+    /// How many its `chunk.end` says there are.
     expected: Option<u64>,
     has_total: bool,
     is_warmup: bool,
+}
+
+impl Pending {
+    fn has_all_spans(&self) -> bool {
+        let is_counted = self.expected == Some(self.seen.saturating_add(self.lost));
+        is_counted && (self.has_total || self.lost > 0)
+    }
 }
 
 pub(super) struct Gatherer<'a> {
@@ -25,7 +37,8 @@ pub(super) struct Gatherer<'a> {
     segment: u64,
     last_segment: u64,
     /// Where each step's chunk is in the recording.
-    places: HashMap<u64, usize>,
+    index_of_step: HashMap<u64, usize>,
+    /// By that index.
     pending: HashMap<usize, Pending>,
     /// The steps that are given to flat rows, by their members.
     flat_steps: HashMap<String, u64>,
@@ -34,204 +47,221 @@ pub(super) struct Gatherer<'a> {
 
 impl<'a> Gatherer<'a> {
     pub(super) fn new(recording: Recording, filter: &'a Filter) -> Self {
-        let (request_names, (places, pending, flat_steps, outside_chunks)) =
-            (filter.request_names(&recording.run), Default::default());
         Self {
+            request_names: filter.request_names(&recording.run),
             recording,
             filter,
-            request_names,
             segment: 0,
             last_segment: 0,
-            places,
-            pending,
-            flat_steps,
-            outside_chunks,
+            index_of_step: HashMap::default(),
+            pending: HashMap::default(),
+            flat_steps: HashMap::default(),
+            outside_chunks: Vec::new(),
         }
     }
 
     #[inline]
     pub(super) fn add(&mut self, row: &Row, scratch: &mut Scratch) {
-        let is_in_chunk =
-            matches!(row.body, Body::Span(..) | Body::Note(..) | Body::Begin | Body::End { .. });
-        let place = if is_in_chunk {
-            self.place_of(row)
-        } else {
-            row.step.and_then(|step| self.places.get(&step).copied())
+        let chunk = match row.body {
+            Body::Span(..) | Body::Note(..) | Body::Begin | Body::End { .. } => self.find_or_add_chunk(row),
+            _ => row.step.and_then(|step| self.index_of_step.get(&step).copied()),
         };
-        let recording = &mut self.recording;
-        let is_selected = place
-            .map_or(self.filter.keeps_spans_outside_chunks(), |place| recording.chunks[place].is_selected);
         if let Body::Open(open) = &row.body {
-            self.segment = open.segment;
-            self.last_segment = self.last_segment.max(open.segment);
+            self.start_segment(open);
         }
         // Segments may come in any order, and only the very last row says how the recording ended.
         let is_last_so_far = self.segment == self.last_segment;
         if is_last_so_far {
-            recording.idle = None;
+            self.recording.idle = None;
         }
-        match &row.body {
-            Body::Span(span, sizes) => self.add_span(place, is_selected, span, sizes, scratch),
-            Body::Note(phase, plan) => {
-                recording.fired.insert(*phase);
-                plan.as_ref().filter(|_| is_selected).inspect(|plan| recording.plans.add(plan));
-            }
-            Body::Begin => place.into_iter().for_each(|place| recording.chunks[place].has_begun = true),
-            Body::End { spans } => {
-                place.into_iter().for_each(|place| recording.chunks[place].has_ended = true);
-                self.update(place, scratch, |pending| pending.expected = *spans);
-            }
-            Body::Gap(gap) => {
-                let sum = recording.gaps.entry(gap.reason.clone()).or_default();
-                (sum.spans, sum.pt_notes) =
-                    (sum.spans.saturating_add(gap.spans), sum.pt_notes.saturating_add(gap.pt_notes));
-                place.into_iter().for_each(|place| recording.chunks[place].is_whole = false);
-                self.update(place, scratch, |pending| pending.lost = pending.lost.saturating_add(gap.spans));
-            }
-            Body::Open(open) => {
-                recording.lost_at_end = recording.lost_at_end.or(open.pt_lost_at_end);
-                if recording.open.as_ref().is_none_or(|earliest| open.segment < earliest.segment) {
-                    recording.open = Some((**open).clone());
+        match (&row.body, chunk) {
+            (Body::Span(span, sizes), _) => self.add_span(chunk, span, sizes, scratch),
+            (Body::Note(phase, plan), _) => {
+                self.recording.fired.insert(*phase);
+                if let Some(plan) = plan
+                    && self.is_selected(chunk)
+                {
+                    self.recording.plans.add(plan);
                 }
             }
-            Body::Close(close) => recording.close = Some((**close).clone()),
-            Body::Idle(idle) if is_last_so_far => recording.idle = Some((**idle).clone()),
-            Body::Busy(busy) => {
-                recording.last_host_ns = recording.last_host_ns.max(busy.pt_host_end_ns.unwrap_or(0))
+            (Body::Begin, Some(index)) => self.recording.chunks[index].has_begun = true,
+            (Body::End { spans }, Some(index)) => {
+                self.recording.chunks[index].has_ended = true;
+                self.update_pending(index, scratch, |pending| pending.expected = *spans);
             }
-            Body::Skip(skip) => _ = recording.skips.insert((skip.probe.clone(), skip.reason.clone())),
-            Body::Pause(is_paused) => recording.pauses.extend(row.step.map(|step| (step, *is_paused))),
-            Body::Idle(_) | Body::Other => {}
+            (Body::Gap(gap), _) => self.add_gap(chunk, gap, scratch),
+            (Body::Close(close), _) => self.recording.close = Some((**close).clone()),
+            (Body::Idle(idle), _) if is_last_so_far => self.recording.idle = Some((**idle).clone()),
+            (Body::Busy(busy), _) => self.note_time(busy.pt_host_end_ns.unwrap_or(0)),
+            (Body::Skip(skip), _) => {
+                self.recording.skips.insert((skip.probe.clone(), skip.reason.clone()));
+            }
+            (Body::Pause { is_paused }, _) => {
+                if let Some(step) = row.step {
+                    self.recording.pauses.insert((step, *is_paused));
+                }
+            }
+            (Body::Begin | Body::End { .. } | Body::Open(_) | Body::Idle(_) | Body::Other, _) => {}
+        }
+    }
+
+    fn is_selected(&self, chunk: Option<usize>) -> bool {
+        match chunk {
+            Some(index) => self.recording.chunks[index].is_selected,
+            None => self.filter.keeps_spans_outside_chunks(),
+        }
+    }
+
+    fn note_time(&mut self, host_ns: u64) {
+        self.recording.last_host_ns = self.recording.last_host_ns.max(host_ns);
+    }
+
+    fn start_segment(&mut self, open: &Open) {
+        self.segment = open.segment;
+        self.last_segment = self.last_segment.max(open.segment);
+        let recording = &mut self.recording;
+        recording.lost_at_end = recording.lost_at_end.or(open.pt_lost_at_end);
+        if recording.open.as_ref().is_none_or(|earliest| open.segment < earliest.segment) {
+            recording.open = Some(open.clone());
+        }
+    }
+
+    fn add_gap(&mut self, chunk: Option<usize>, gap: &Gap, scratch: &mut Scratch) {
+        let sum = self.recording.gaps.entry(gap.reason.clone()).or_default();
+        sum.spans = sum.spans.saturating_add(gap.spans);
+        sum.pt_notes = sum.pt_notes.saturating_add(gap.pt_notes);
+        if let Some(index) = chunk {
+            self.recording.chunks[index].is_whole = false;
+            self.update_pending(index, scratch, |pending| {
+                pending.lost = pending.lost.saturating_add(gap.spans)
+            });
         }
     }
 
     #[inline]
-    fn add_span(
-        &mut self,
-        place: Option<usize>,
-        is_selected: bool,
-        span: &Span,
-        sizes: &Sizes,
-        scratch: &mut Scratch,
-    ) {
+    fn add_span(&mut self, chunk: Option<usize>, span: &Span, sizes: &Sizes, scratch: &mut Scratch) {
+        let is_selected = self.is_selected(chunk);
+        self.note_time(span.host_start_ns);
         let recording = &mut self.recording;
         recording.span_count += 1;
-        recording.last_host_ns = recording.last_host_ns.max(span.host_start_ns);
-        recording.events.extend(span.event.filter(|_| recording.open.is_none()));
+        if recording.open.is_none() {
+            recording.events.extend(span.event);
+        }
         if is_selected {
             for &(field, size) in sizes {
-                let amount = recording.size_stats.entry((span.key, field)).or_default();
-                (amount.sum, amount.ms) = (amount.sum + size, amount.ms + span.ms);
+                let stats = recording.size_stats.entry((span.key, field)).or_default();
+                stats.sum += size;
+                stats.ms += span.ms;
             }
         } else {
+            // A selected span's phase is found among the recording's stats.
             recording.fired.insert(span.key.phase());
         }
-        let kept = is_selected.then_some(span);
-        let is_pending = self.update(place, scratch, |pending| {
+        let add = |pending: &mut Pending| {
             pending.seen += 1;
             pending.has_total |= span.key.is_chunk_total();
-            pending.spans.extend(kept);
-        });
+            if is_selected {
+                pending.spans.push(*span);
+            }
+        };
+        let was_pending = match chunk {
+            Some(index) => self.update_pending(index, scratch, add),
+            None => false,
+        };
         // This includes a span that another thread started after its chunk had been counted.
-        if !is_pending {
-            self.outside_chunks.extend(kept);
+        if !was_pending && is_selected {
+            self.outside_chunks.push(*span);
         }
     }
 
-    /// Changes a pending chunk, and settles it if nothing more is to come. False if there is none.
+    /// Changes a pending chunk, and aggregates it if nothing more is to come. False if it was not pending.
     #[inline]
-    fn update(
+    fn update_pending(
         &mut self,
-        place: Option<usize>,
+        index: usize,
         scratch: &mut Scratch,
         change: impl FnOnce(&mut Pending),
     ) -> bool {
-        let Some((place, pending)) = place.and_then(|place| Some((place, self.pending.get_mut(&place)?)))
-        else {
-            return false;
-        };
+        let Some(pending) = self.pending.get_mut(&index) else { return false };
         change(pending);
-        let is_counted = pending.expected == Some(pending.seen.saturating_add(pending.lost));
-        if is_counted && (pending.has_total || pending.lost > 0) && self.recording.chunks[place].has_begun {
-            self.aggregate(place, scratch);
+        if pending.has_all_spans() && self.recording.chunks[index].has_begun {
+            self.aggregate_chunk(index, scratch);
         }
         true
     }
 
-    fn aggregate(&mut self, place: usize, scratch: &mut Scratch) {
-        let Some(mut pending) = self.pending.remove(&place) else { return };
-        let Recording { chunks, phase_stats, .. } = &mut self.recording;
-        let chunk = &mut chunks[place];
+    fn aggregate_chunk(&mut self, index: usize, scratch: &mut Scratch) {
+        let Some(mut pending) = self.pending.remove(&index) else { return };
+        let chunk = &mut self.recording.chunks[index];
         chunk.is_whole &= pending.expected.is_none_or(|expected| expected <= pending.seen);
-        aggregate::aggregate(&mut pending.spans, phase_stats, chunk, scratch);
+        aggregate(&mut pending.spans, &mut self.recording.phase_stats, chunk, scratch);
     }
 
+    /// The index of the row's chunk, if it is in one.
     #[inline]
-    fn place_of(&mut self, row: &Row) -> Option<usize> {
-        let step = row.step.or_else(|| {
-            let (identity, next) = (identity(&row.batch.as_ref()?.members), self.flat_steps.len() as u64);
-            (!identity.is_empty()).then(|| *self.flat_steps.entry(identity).or_insert(next))
-        })?;
-        let place = self.places.get(&step).copied().unwrap_or_else(|| self.add_chunk(step));
+    fn find_or_add_chunk(&mut self, row: &Row) -> Option<usize> {
+        let step = row.step.or_else(|| self.flat_step(row.batch.as_ref()?))?;
+        let index = self.index_of_step.get(&step).copied().unwrap_or_else(|| self.add_chunk(step));
         if let Some(batch) = &row.batch
-            && (matches!(row.body, Body::Begin) || self.recording.chunks[place].identity.is_empty())
+            && (matches!(row.body, Body::Begin) || !self.recording.chunks[index].has_prefill())
         {
-            self.describe(place, batch);
+            self.describe_chunk(index, batch);
         }
-        Some(place)
+        Some(index)
+    }
+
+    fn flat_step(&mut self, batch: &Batch) -> Option<u64> {
+        let identity = identity(&batch.members);
+        if identity.is_empty() {
+            return None;
+        }
+        let next = self.flat_steps.len() as u64;
+        Some(*self.flat_steps.entry(identity).or_insert(next))
     }
 
     fn add_chunk(&mut self, step: u64) -> usize {
-        let (chunks, filter) = (&mut self.recording.chunks, self.filter);
-        let place = chunks.len();
+        let filter = self.filter;
+        let index = self.recording.chunks.len();
+        // If the first segments have expired, the first chunks here are not the rank's first.
         let is_warmup =
-            (place as u64) < filter.skip_warmup && (self.segment == 0 || step < filter.skip_warmup);
+            (index as u64) < filter.skip_warmup && (self.segment == 0 || step < filter.skip_warmup);
         let is_selected = !is_warmup && filter.keeps_step(step) && filter.request.is_none();
-        chunks.push(Chunk { step, is_selected, is_whole: true, ..Chunk::default() });
-        self.places.insert(step, place);
-        self.pending.insert(place, Pending { is_warmup, ..Pending::default() });
-        place
+        self.recording.chunks.push(Chunk { step, is_selected, is_whole: true, ..Chunk::default() });
+        self.index_of_step.insert(step, index);
+        self.pending.insert(index, Pending { is_warmup, ..Pending::default() });
+        index
     }
 
-    fn describe(&mut self, place: usize, batch: &Batch) {
-        let chunk = &mut self.recording.chunks[place];
-        (chunk.identity, chunk.shape) = (identity(&batch.members).into(), Shape::default());
+    fn describe_chunk(&mut self, index: usize, batch: &Batch) {
+        let chunk = &mut self.recording.chunks[index];
+        chunk.identity = identity(&batch.members).into();
+        chunk.shape = Shape::default();
         chunk.shape.add_decodes(batch.decode_tokens as f64, batch.decode_context_tokens as f64);
         for member in &batch.members {
             chunk.shape.add_prefill(member.prefix_tokens, member.new_tokens as f64);
             if self.request_names.as_ref().is_some_and(|names| names.contains(&member.request)) {
                 chunk.followed = Some((member.prefix_tokens, member.new_tokens));
                 let is_warmup =
-                    self.pending.get(&place).map_or(!chunk.is_selected, |pending| pending.is_warmup);
+                    self.pending.get(&index).map_or(!chunk.is_selected, |pending| pending.is_warmup);
                 chunk.is_selected = !is_warmup && self.filter.keeps_step(chunk.step);
             }
         }
     }
 
     pub(super) fn finish(mut self, scratch: &mut Scratch) -> Recording {
-        (0..self.recording.chunks.len()).for_each(|place| self.aggregate(place, scratch));
+        for index in 0..self.recording.chunks.len() {
+            self.aggregate_chunk(index, scratch);
+        }
         let mut recording = self.recording;
-        aggregate::aggregate(
-            &mut self.outside_chunks,
-            &mut recording.phase_stats,
-            &mut Chunk::default(),
-            scratch,
-        );
+        aggregate(&mut self.outside_chunks, &mut recording.phase_stats, &mut Chunk::default(), scratch);
         recording.fired.extend(recording.phase_stats.keys().map(|(key, _)| key.phase()));
         recording.chunks.sort_by_key(|chunk| chunk.step);
-        recording.events.sort_unstable();
-        recording.events.dedup();
-        // Some tracers of flat rows write no such rows at all.
-        let is_flat = recording.open.is_none();
-        let needs_begin = !is_flat || recording.chunks.iter().any(|chunk| chunk.has_begun);
-        let needs_end = !is_flat || recording.chunks.iter().any(|chunk| chunk.has_ended);
-        for chunk in &mut recording.chunks {
-            (chunk.has_begun, chunk.has_ended) =
-                (chunk.has_begun || !needs_begin, chunk.has_ended || !needs_end);
-            chunk.is_whole &= chunk.has_begun && chunk.has_ended;
+        if recording.open.is_none() {
+            flat::assume_unwritten_bounds(&mut recording.chunks);
+            flat::mark_chunks_with_missing_events(&mut recording);
         }
-        if is_flat {
-            super::flat::mark_holed_chunks(&mut recording);
+        for chunk in &mut recording.chunks {
+            chunk.is_whole &= chunk.has_begin_and_end();
         }
         recording
     }

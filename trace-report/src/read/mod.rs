@@ -1,51 +1,67 @@
 //! Turns files into a trace, in one pass.
 //!
-//! `source` gives blocks of lines, `scan` parses them on several threads into `row`s, `route` sends
-//! each row to its recording, `gather` holds a chunk's spans until all have come, and `aggregate` then
-//! turns them into totals.
+//! `scan` parses a file's lines on several threads, `route` sends each row to its recording, `gather`
+//! holds a chunk's spans until all have come, and `aggregate` turns them into totals with the help of
+//! `span_tree`. `one_run` then keeps the recordings of one run.
 
 mod aggregate;
 mod flat;
 mod gather;
 mod one_run;
+pub(crate) mod reread;
 mod route;
 mod scan;
 mod selection;
+mod span_tree;
 
-use std::io;
+use std::io::ErrorKind;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::error::{ReadError, unreadable};
 use crate::model::Trace;
 use crate::model::filter::Filter;
-use crate::source;
-use one_run::OneRun;
+use crate::source::{Blocks, Disk, Source, trace_files};
+use one_run::{Inputs, OneRun};
 use route::Router;
 
 impl Trace {
     /// Reads files, which may be gzip or zstd, and the trace files of folders. If they hold several
     /// runs, `run` must pick one by its name, by its number in the list that the error gives, or as `latest`.
     pub fn read(paths: &[PathBuf], run: Option<&str>, filter: Filter) -> Result<Self, ReadError> {
-        let (files, names) = (source::trace_files(paths)?, Mutex::default());
-        let mut router = Router::new(&filter, &names);
-        for (number, path) in files.iter().enumerate() {
-            match source::Blocks::open(path) {
-                // A live server has just deleted its oldest segment.
-                Err(error) if error.kind() == io::ErrorKind::NotFound && !paths.contains(path) => {}
-                blocks => router.read_file(number, path, blocks.map_err(unreadable(path))?)?,
-            }
+        read_trace(Arc::new(Disk), paths, run, filter)
+    }
+}
+
+/// [`Trace::read`], from any source.
+pub fn read_trace(
+    source: Arc<dyn Source>,
+    paths: &[PathBuf],
+    run: Option<&str>,
+    filter: Filter,
+) -> Result<Trace, ReadError> {
+    let files = trace_files(&*source, paths)?;
+    let names = Mutex::default();
+    let mut router = Router::new(&filter, &names);
+    for (index, file) in files.iter().enumerate() {
+        match Blocks::open(&*source, file) {
+            // A live server has just deleted its oldest segment.
+            Err(error) if error.kind() == ErrorKind::NotFound && !paths.contains(file) => {}
+            opened => router.read_file(index, file, opened.map_err(unreadable(file))?)?,
         }
-        let (recordings, damage) = router.finish();
-        if recordings.is_empty() {
-            return Err(ReadError::NoRows(
-                damage.first().map(|damage| format!(" ({})", damage.problem)).unwrap_or_default(),
-            ));
-        }
-        let OneRun { recordings, expected_ranks, is_renumbered, damage } =
-            one_run::choose(recordings, damage, run, &files, paths)?;
-        let names = names.into_inner().unwrap_or_else(PoisonError::into_inner);
-        let trace = Self { recordings, expected_ranks, is_renumbered, damage, files, names, filter };
-        trace.refuse_empty_selection().map(|()| trace)
+    }
+    let (recordings, damage) = router.finish();
+    if recordings.is_empty() {
+        let cause = damage.first().map(|damage| format!(" ({damage})"));
+        return Err(ReadError::NoRows(cause.unwrap_or_default()));
+    }
+    let inputs = Inputs { source: &*source, paths, files: &files };
+    let OneRun { recordings, expected_ranks, is_renumbered, damage } =
+        one_run::choose(recordings, damage, run, &inputs)?;
+    let names = names.into_inner().unwrap_or_else(PoisonError::into_inner);
+    let trace = Trace { recordings, expected_ranks, is_renumbered, damage, source, files, names, filter };
+    match selection::why_empty(&trace) {
+        Some(cause) => Err(ReadError::EmptySelection(cause)),
+        None => Ok(trace),
     }
 }

@@ -9,10 +9,10 @@ use super::aggregate::Scratch;
 use super::gather::Gatherer;
 use super::scan::scan;
 use crate::error::ReadError;
-use crate::model::control::{Identity, Open};
+use crate::model::control::{DEFAULT_RUN, Identity, Open};
 use crate::model::filter::Filter;
 use crate::model::names::{Name, Names};
-use crate::model::{LineRange, Recording};
+use crate::model::{Damage, DamageKind, LineRange, Recording};
 use crate::row::{Body, Fault, Row};
 use crate::source::Blocks;
 
@@ -27,13 +27,6 @@ struct Route {
     is_copy: bool,
 }
 
-/// Something that is wrong with a file.
-pub(super) struct Damage {
-    /// Its place among the files that were read.
-    pub(super) file: usize,
-    pub(super) problem: String,
-}
-
 pub(super) struct Router<'a> {
     filter: &'a Filter,
     names: &'a Mutex<Names>,
@@ -46,8 +39,15 @@ pub(super) struct Router<'a> {
 
 impl<'a> Router<'a> {
     pub(super) fn new(filter: &'a Filter, names: &'a Mutex<Names>) -> Self {
-        let (gatherers, by_identity, routes, scratch, damage) = Default::default();
-        Self { filter, names, gatherers, by_identity, routes, scratch, damage }
+        Self {
+            filter,
+            names,
+            gatherers: Vec::new(),
+            by_identity: BTreeMap::new(),
+            routes: foldhash::HashMap::default(),
+            scratch: Scratch::default(),
+            damage: Vec::new(),
+        }
     }
 
     pub(super) fn read_file(
@@ -57,16 +57,15 @@ impl<'a> Router<'a> {
         mut blocks: Blocks,
     ) -> Result<(), ReadError> {
         self.routes.clear();
-        let name = path.display();
         let mut bad_lines = 0u64;
-        let mut problems = Vec::new();
+        let mut found = Vec::new();
         scan(&mut blocks, self.names, |line, parsed| {
             let fault = match parsed {
                 Ok(Some(row)) => self.add(file, line, row).err(),
                 Ok(None) => None,
                 Err(fault) => Some(fault.clone()),
             };
-            let what = match fault {
+            let kind = match fault {
                 None => return Ok(()),
                 Some(Fault::NewerFormat(found)) => {
                     return Err(ReadError::NewerFormat { path: path.into(), found });
@@ -74,38 +73,40 @@ impl<'a> Router<'a> {
                 Some(Fault::PastLimit(limit)) => {
                     return Err(ReadError::PastLimit { path: path.into(), line, limit });
                 }
-                Some(Fault::Torn) => "is torn".into(),
-                Some(Fault::NotARow(cause)) => format!("is not a row: {cause}"),
+                Some(Fault::Torn) => DamageKind::TornLine { line },
+                Some(Fault::NotARow(cause)) => DamageKind::NotARow { line, cause },
             };
             bad_lines += 1;
             if bad_lines == 1 {
-                problems.push(format!("{name} line {line} {what}"));
+                found.push(kind);
             }
             Ok(())
         })?;
         if bad_lines > 1 {
-            problems.push(format!("{name} has {} more unreadable lines", bad_lines - 1));
+            found.push(DamageKind::MoreBadLines { count: bad_lines - 1 });
         }
         match blocks.error {
-            Some(error) => problems.push(format!("{name} cannot be read to its end: {error}")),
-            None if bad_lines == 0 && self.routes.is_empty() => problems.push(format!("{name} is empty")),
+            Some(error) => found.push(DamageKind::CutShort { cause: error.to_string() }),
+            None if bad_lines == 0 && self.routes.is_empty() => found.push(DamageKind::Empty),
             None => {}
         }
-        self.damage.extend(problems.into_iter().map(|problem| Damage { file, problem }));
+        self.damage.extend(found.into_iter().map(|kind| Damage { file, path: path.into(), kind }));
         Ok(())
     }
 
     #[inline]
     fn add(&mut self, file: usize, line: u64, row: &Row) -> Result<(), Fault> {
-        let goes_on = |route: &&Route| {
+        let is_same_recording = |route: &&Route| {
             !matches!(row.body, Body::Open(_)) && (row.run.is_none() || row.run == route.run)
         };
-        let route = match self.routes.get(&row.rank).filter(goes_on) {
+        let route = match self.routes.get(&row.rank).filter(is_same_recording) {
             Some(&route) => route,
             None => self.reroute(file, line, row)?,
         };
         let gatherer = &mut self.gatherers[route.gatherer];
-        if let (false, Some(range)) = (route.is_copy, gatherer.recording.line_ranges.last_mut()) {
+        if !route.is_copy
+            && let Some(range) = gatherer.recording.line_ranges.last_mut()
+        {
             range.lines = *range.lines.start()..=line;
             gatherer.add(row, &mut self.scratch);
         }
@@ -123,26 +124,31 @@ impl<'a> Router<'a> {
         let next = self.gatherers.len();
         // With no start time, two files cannot be known to be one recording.
         let identity = open.filter(|open| open.unix_ns > 0).map(Open::identity);
-        let place = identity.map_or(next, |identity| *self.by_identity.entry(identity).or_insert(next));
-        if place == next {
+        let index = identity.map_or(next, |identity| *self.by_identity.entry(identity).or_insert(next));
+        if index == next {
             let names = self.names.lock().unwrap_or_else(PoisonError::into_inner);
-            let run = row.run.map_or("run", |run| &names[run]).into();
+            let run = row.run.map_or(DEFAULT_RUN, |run| &names[run]).into();
             self.gatherers.push(Gatherer::new(
                 Recording { rank: row.rank, written_rank: row.rank, run, ..Recording::default() },
                 self.filter,
             ));
         }
-        let recording = &mut self.gatherers[place].recording;
-        let is_copy = open.is_some_and(|open| !recording.segments.insert(open.segment));
-        recording.copied_segments += usize::from(is_copy);
-        recording.line_ranges.extend((!is_copy).then_some(LineRange { file, lines: line..=line }));
-        let route = Route { gatherer: place, run: row.run, is_copy };
+        let recording = &mut self.gatherers[index].recording;
+        let is_copy = open.is_some_and(|open| recording.segments.contains(&open.segment));
+        if is_copy {
+            recording.copied_segments += 1;
+        } else {
+            recording.segments.extend(open.map(|open| open.segment));
+            recording.line_ranges.push(LineRange { file, lines: line..=line });
+        }
+        let route = Route { gatherer: index, run: row.run, is_copy };
         self.routes.insert(row.rank, route);
         Ok(route)
     }
 
     /// The recordings, and what was wrong with the files.
     pub(super) fn finish(mut self) -> (Vec<Recording>, Vec<Damage>) {
-        (self.gatherers.into_iter().map(|gatherer| gatherer.finish(&mut self.scratch)).collect(), self.damage)
+        let recordings = self.gatherers.into_iter().map(|gatherer| gatherer.finish(&mut self.scratch));
+        (recordings.collect(), self.damage)
     }
 }

@@ -4,15 +4,17 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
 use crate::model::names::{Interner, Names};
-use crate::row::Parsed;
-use crate::row::parse;
+use crate::row::{Parsed, parse};
 use crate::source::{Blocks, lines};
 
 /// The rows are used one block at a time, so more threads would only wait.
 const MAX_THREADS: usize = 4;
 
+/// The threads take turns at this, in the order of their blocks.
 struct Turn<F, E> {
+    /// The block whose turn it is.
     block: u64,
+    /// The last line that was visited.
     line: u64,
     visit: F,
     failure: Option<E>,
@@ -28,17 +30,21 @@ pub(super) fn scan<E: Send>(
     names: &Mutex<Names>,
     visit: impl FnMut(u64, &Parsed) -> Result<(), E> + Send,
 ) -> Result<(), E> {
-    let (source, changed) = (Mutex::new((blocks, 0u64)), Condvar::new());
+    let blocks_and_count = Mutex::new((blocks, 0u64));
+    let changed = Condvar::new();
     let turn = Mutex::new(Turn { block: 0, line: 0, visit, failure: None });
     let work = || {
-        let (mut block, mut rows, mut interner) = (Vec::new(), Vec::new(), Interner::new(names));
+        let mut block = Vec::new();
+        let mut rows = Vec::new();
+        let mut interner = Interner::new(names);
         loop {
             let number = {
-                let (blocks, taken) = &mut *lock(&source);
+                let (blocks, taken) = &mut *lock(&blocks_and_count);
                 if !blocks.next_into(&mut block) {
                     return;
                 }
-                std::mem::replace(taken, *taken + 1)
+                *taken += 1;
+                *taken - 1
             };
             rows.clear();
             rows.extend(lines(&block).map(|line| parse(line, &mut interner)));
@@ -59,8 +65,9 @@ pub(super) fn scan<E: Send>(
             }
         }
     };
+    let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
     thread::scope(|scope| {
-        for _ in 1..thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS) {
+        for _ in 1..threads {
             // If there is no thread to be had, this one does it all.
             let _ = thread::Builder::new().spawn_scoped(scope, work);
         }

@@ -3,11 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
+use trace_runtime::__private::schema::phase;
 
-use crate::analysis::batches::Batch;
-use crate::analysis::phases::{Cells, chunk_ms};
-use crate::analysis::slow::Models;
-use crate::*;
+use crate::analysis::batches::batches;
+use crate::analysis::collectives::{Collective, Straggler, Waits, waits};
+use crate::analysis::growth::{Growth, growth};
+use crate::analysis::phases::{HeatCell, LayerPhases, PhaseSummary, PhaseTable, RankPhases, chunk_ms};
+use crate::analysis::prefix::PrefixRange;
+use crate::analysis::problems;
+use crate::analysis::rates::{LaunchBound, Throughput, launch_bound, throughput};
+use crate::analysis::request::{RequestPath, request_path};
+use crate::analysis::samples::{Samples, SelfTimeModels};
+use crate::analysis::slow_chunks::{SlowChunk, slow_chunks};
+use crate::model::last_seen::LastSeen;
+use crate::model::plans::Plans;
+use crate::model::{Chunk, Clock, Recording, Trace};
+
+const PREFIX_RANGES: usize = 4;
 
 /// What a trace shows.
 #[derive(Debug, Serialize)]
@@ -76,11 +88,13 @@ pub struct Skipped {
 impl Trace {
     /// Analyses the trace. An incomplete one is analysed as far as it goes.
     pub fn report(&self) -> Report {
-        let (batches, cells) = (self.batches(), Cells::new(self));
-        let (problems, samples) = (self.problems_in(&batches), self.samples(&batches));
-        let (models, (collectives, stragglers)) = (Models::new(self, &samples), self.collectives(&batches));
-        let skips: BTreeSet<_> =
-            self.recordings.iter().flat_map(|recording| &recording.skips).cloned().collect();
+        let batches = batches(self);
+        let table = PhaseTable::new(self);
+        let samples = Samples::new(self, &batches);
+        let models = SelfTimeModels::new(&samples);
+        let problems = problems::sentences(self, &batches);
+        let Waits { collectives, stragglers } = waits(self, &batches);
+        let chunk_ms = [Clock::Cuda, Clock::Host].into_iter().zip(chunk_ms(self.selected()));
         Report {
             run: self.recordings[0].run.clone(),
             complete: problems.is_empty(),
@@ -89,67 +103,66 @@ impl Trace {
             last_seen: self.recordings.iter().filter_map(|recording| recording.last_seen.clone()).collect(),
             ranks: self.ranks().into_iter().filter(|&rank| self.filter.keeps_rank(rank)).collect(),
             ranks_renumbered: self.is_renumbered,
-            chunks: self.count_chunks(&batches),
-            chunk_ms: [Clock::Cuda, Clock::Host]
-                .into_iter()
-                .zip(chunk_ms(self.selected()))
-                .filter(|&(_, ms)| ms > 0.0)
-                .collect(),
-            never_fired: self.never_fired(),
-            skipped: skips.into_iter().map(|(phase, reason)| Skipped { phase, reason }).collect(),
-            phases: cells.phases(),
-            by_layer: cells.by_layer(),
-            by_rank: cells.by_rank(),
-            by_prefix: self.by_prefix(4),
-            layer_by_rank: cells.layer_by_rank(),
-            growth: models.growth(),
-            slow_chunks: models.slow_chunks(),
-            launch_bound: self.launch_bound(&cells),
-            throughput: self.throughput(),
-            plans: self.plans(),
+            chunks: batches.iter().filter(|batch| batch.is_kept(self)).count() + decode_steps(self),
+            chunk_ms: chunk_ms.filter(|&(_, ms)| ms > 0.0).collect(),
+            never_fired: never_fired(self),
+            skipped: skipped(self),
+            phases: table.phases(),
+            by_layer: table.by_layer(),
+            by_rank: table.by_rank(),
+            by_prefix: self.by_prefix(PREFIX_RANGES),
+            layer_by_rank: table.layer_by_rank(),
+            growth: growth(self, &models),
+            slow_chunks: slow_chunks(self, &models),
+            launch_bound: launch_bound(self, &table),
+            throughput: throughput(self),
+            plans: plans(self),
             collectives,
             stragglers,
-            request: self.request_path(&batches),
+            request: request_path(self, &batches),
         }
     }
 
     /// Whether its ranks started, and had nothing to record.
     pub fn is_empty(&self) -> bool {
-        let has_work = |recording: &crate::model::Recording| {
+        let has_work = |recording: &Recording| {
             !recording.chunks.is_empty() || !recording.fired.is_empty() || !recording.gaps.is_empty()
         };
         !self.recordings.iter().any(has_work) && self.omissions().is_empty()
     }
+}
 
-    /// Whether some rank ran the overlay with this hash.
-    pub fn ran_overlay(&self, hash: &str) -> bool {
-        let mut opens = self.recordings.iter().filter_map(|recording| recording.open.as_ref());
-        opens.any(|open| open.overlay.as_deref() == Some(hash))
+/// Steps that only decode have no identity, so each replica counts as many as its busiest rank.
+fn decode_steps(trace: &Trace) -> usize {
+    let only_decodes = |chunk: &&Chunk| chunk.is_selected && chunk.has_begun && !chunk.has_prefill();
+    let mut by_replica = BTreeMap::<_, usize>::new();
+    for recording in trace.selected() {
+        let steps = by_replica.entry(recording.replica()).or_default();
+        *steps = recording.chunks.iter().filter(only_decodes).count().max(*steps);
     }
+    by_replica.values().sum()
+}
 
-    fn count_chunks(&self, batches: &[Batch<'_>]) -> usize {
-        // Steps that only decode have no identity, so each replica counts as many as its busiest rank.
-        let mut decode_steps = BTreeMap::<_, usize>::new();
-        for recording in self.selected() {
-            let own = recording
-                .chunks
-                .iter()
-                .filter(|chunk| chunk.is_selected && chunk.identity.is_empty() && chunk.has_begun);
-            let most = decode_steps.entry(recording.position_in("dp")).or_default();
-            *most = own.count().max(*most);
-        }
-        let is_counted = |batch: &&Batch<'_>| self.kept_chunks(batch).next().is_some();
-        batches.iter().filter(is_counted).count() + decode_steps.values().sum::<usize>()
-    }
+fn never_fired(trace: &Trace) -> Vec<String> {
+    let has_fired = |phase: &str| {
+        let Some(name) = trace.names.find(phase) else { return false };
+        trace.recordings.iter().any(|recording| recording.fired.contains(&name))
+    };
+    let opens = trace.recordings.iter().filter_map(|recording| recording.open.as_ref());
+    let declared: BTreeSet<_> = opens.flat_map(|open| &open.probes).collect();
+    declared.into_iter().filter(|phase| !has_fired(phase)).cloned().collect()
+}
 
-    fn never_fired(&self) -> Vec<String> {
-        let has_fired = |phase: &str| {
-            self.names
-                .find(phase)
-                .is_some_and(|name| self.recordings.iter().any(|recording| recording.fired.contains(&name)))
-        };
-        let opens = self.recordings.iter().filter_map(|recording| recording.open.as_ref());
-        let declared: BTreeSet<_> = opens.flat_map(|open| &open.probes).collect();
-        declared.into_iter().filter(|phase| !has_fired(phase)).cloned().collect()
+fn skipped(trace: &Trace) -> Vec<Skipped> {
+    let skips: BTreeSet<_> =
+        trace.recordings.iter().flat_map(|recording| &recording.skips).cloned().collect();
+    skips.into_iter().map(|(phase, reason)| Skipped { phase, reason }).collect()
+}
+
+fn plans(trace: &Trace) -> Option<Plans> {
+    let mut all = Plans::default();
+    for recording in trace.selected() {
+        all.merge(recording.plans);
     }
+    (all.pieces > 0 && trace.filter.keeps_phase(phase::INDEXER_PLAN)).then_some(all)
 }

@@ -4,9 +4,12 @@ use jiter::JsonValue;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+pub(crate) type Object = Map<String, Value>;
+
 /// A line as a JSON object. NaN is null, and a whole number is an integer unless it is a time in ms.
-pub(crate) fn object(line: &[u8]) -> Result<Map<String, Value>, String> {
-    match convert("", &JsonValue::parse(line, true).map_err(|error| error.error_type.to_string())?) {
+pub(crate) fn object(line: &[u8]) -> Result<Object, String> {
+    let value = JsonValue::parse(line, true).map_err(|error| error.error_type.to_string())?;
+    match convert("", &value) {
         Value::Object(object) => Ok(object),
         _ => Err("it is not a JSON object".into()),
     }

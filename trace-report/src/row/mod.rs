@@ -6,6 +6,7 @@ mod parse;
 mod values;
 
 pub(crate) use parse::parse;
+pub(crate) use values::MAX_MS;
 
 use smallvec::SmallVec;
 
@@ -14,8 +15,10 @@ use crate::model::names::Name;
 use crate::model::plans::Plan;
 use crate::model::{LayerId, PhaseKey};
 
+/// `None` for a blank line.
 pub(crate) type Parsed = Result<Option<Row>, Fault>;
 
+/// Why a line is no row.
 #[derive(Clone)]
 pub(crate) enum Fault {
     Torn,
@@ -43,7 +46,7 @@ pub(crate) enum Body {
     Busy(Box<Close>),
     Gap(Box<Gap>),
     Skip(Box<Skip>),
-    Pause(bool),
+    Pause { is_paused: bool },
     Other,
 }
 

@@ -1,7 +1,8 @@
 //! Turns a line into a row. Keys that the reader has no use for are passed over.
 
 use jiter::{Jiter, Peek};
-use trace_runtime::__private::{FORMAT, RowKind, is_reserved_field};
+use trace_runtime::__private::schema::key::{self, bytes, spelt};
+use trace_runtime::__private::schema::{FORMAT, RowKind, is_reserved_field, phase};
 
 use super::head::Head;
 use super::values::*;
@@ -17,7 +18,7 @@ const ONE_SIDED: [&[u8]; 6] = [b"broadcast", b"send", b"recv", b"scatter", b"gat
 /// What a line's keys said.
 #[derive(Default)]
 struct Keys {
-    phase: Option<(Name, Kind)>,
+    phase: Option<Phase>,
     rank: Option<u64>,
     step: Option<u64>,
     event: Option<u64>,
@@ -38,49 +39,29 @@ struct Keys {
     batch: Option<Box<Batch>>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Ordinary,
-    CollectiveCall,
-    Plan,
-    Begin,
-    End,
-    Open,
-    Close,
-    Idle,
-    Busy,
-    Gap,
-    Skip,
-    Pause,
-    Resume,
-    OtherOwn,
+/// What a row's phase says of it.
+#[derive(Clone, Copy)]
+struct Phase {
+    name: Name,
+    kind: RowKind,
+    is_plan: bool,
+    /// Whether it is a collective that all ranks leave together.
+    is_synchronizing: bool,
 }
 
-impl Kind {
-    #[inline]
-    fn of(phase: &[u8]) -> Self {
-        match phase {
-            b"chunk.begin" => Self::Begin,
-            b"chunk.end" => Self::End,
-            b"indexer.plan" => Self::Plan,
-            b"trace.open" => Self::Open,
-            b"trace.close" => Self::Close,
-            b"trace.idle" => Self::Idle,
-            b"trace.busy" => Self::Busy,
-            b"trace.gap" => Self::Gap,
-            b"trace.skip" => Self::Skip,
-            b"trace.pause" => Self::Pause,
-            b"trace.resume" => Self::Resume,
-            _ if phase.starts_with(b"trace.") => Self::OtherOwn,
-            _ if phase.strip_prefix(b"collective.").is_some_and(|kind| !ONE_SIDED.contains(&kind)) => {
-                Self::CollectiveCall
-            }
-            _ => Self::Ordinary,
+impl Phase {
+    #[inline(always)]
+    fn new(name: Name, text: &[u8]) -> Self {
+        let collective = text.strip_prefix(phase::COLLECTIVE_PREFIX.as_bytes());
+        Self {
+            name,
+            kind: RowKind::of(text),
+            is_plan: text == phase::INDEXER_PLAN.as_bytes(),
+            is_synchronizing: collective.is_some_and(|operation| !ONE_SIDED.contains(&operation)),
         }
     }
 }
 
-/// `None` for a blank line.
 pub(crate) fn parse(line: &[u8], names: &mut Interner<'_>) -> Parsed {
     if line.len() > MAX_LINE_BYTES {
         return Err(Fault::PastLimit(format!(
@@ -95,8 +76,11 @@ pub(crate) fn parse(line: &[u8], names: &mut Interner<'_>) -> Parsed {
     let mut keys = Keys::default();
     let outcome = keys.read(line, names);
     // A later format may have changed everything but its number.
-    if outcome.is_err() || keys.format.is_some() {
-        refuse_newer_format(line)?;
+    if (outcome.is_err() || keys.format.is_some())
+        && let Some(format) = stated_format(line)
+        && format > FORMAT.into()
+    {
+        return Err(Fault::NewerFormat(format));
     }
     if let Err(fault) = outcome {
         keys = as_chunk_begin(line, names).ok_or(fault)?;
@@ -107,24 +91,25 @@ pub(crate) fn parse(line: &[u8], names: &mut Interner<'_>) -> Parsed {
 /// A chunk's fields may be named like a span's keys, and hold anything.
 #[cold]
 fn as_chunk_begin(line: &[u8], names: &mut Interner<'_>) -> Option<Keys> {
-    let mut row =
-        json::object(line).ok().filter(|row| row.get("phase").is_some_and(|phase| phase == "chunk.begin"))?;
-    row.retain(|key, _| key.starts_with("pt_") || is_reserved_field(key, RowKind::ChunkBegin));
+    let mut row = json::object(line).ok()?;
+    if row.get(key::PHASE)? != phase::CHUNK_BEGIN {
+        return None;
+    }
+    row.retain(|name, _| is_reserved_field(name, RowKind::ChunkBegin));
+    let without_fields = serde_json::Value::from(row).to_string();
     let mut keys = Keys::default();
-    keys.read(serde_json::Value::from(row).to_string().as_bytes(), names).ok().map(|()| keys)
+    keys.read(without_fields.as_bytes(), names).ok()?;
+    Some(keys)
 }
 
-fn refuse_newer_format(line: &[u8]) -> Result<(), Fault> {
-    let mentions_open = memchr::memmem::find(line, b"trace.open").is_some();
-    let row = mentions_open.then(|| json::object(line).ok()).flatten().unwrap_or_default();
-    match row.get("format").and_then(|format| format.as_u64()) {
-        Some(format)
-            if format > FORMAT.into() && row.get("phase").is_some_and(|phase| phase == "trace.open") =>
-        {
-            Err(Fault::NewerFormat(format))
-        }
-        _ => Ok(()),
+/// The format that the line states, if it is a `trace.open` row.
+fn stated_format(line: &[u8]) -> Option<u64> {
+    memchr::memmem::find(line, phase::TRACE_OPEN.as_bytes())?;
+    let row = json::object(line).ok()?;
+    if row.get(key::PHASE)? != phase::TRACE_OPEN {
+        return None;
     }
+    row.get(key::FORMAT)?.as_u64()
 }
 
 impl Keys {
@@ -134,14 +119,13 @@ impl Keys {
         if rest == b"}" && self.phase.is_some() {
             return Ok(());
         }
-        let outcome =
-            self.read_rest(&mut Jiter::new(rest).with_allow_inf_nan(), rest.len() < line.len(), names);
+        let is_begun = rest.len() < line.len();
+        if self.read_rest(&mut Jiter::new(rest).with_allow_inf_nan(), is_begun, names).is_ok() {
+            return Ok(());
+        }
         // Again from the start, so that the column in the message is right.
-        outcome.or_else(|_| {
-            Self::default()
-                .read_rest(&mut Jiter::new(line).with_allow_inf_nan(), false, names)
-                .and(Err(Fault::Torn))
-        })
+        Self::default().read_rest(&mut Jiter::new(line).with_allow_inf_nan(), false, names)?;
+        Err(Fault::Torn)
     }
 
     /// Reads as much as is spelt exactly as the recorder spells it, and returns the rest.
@@ -149,20 +133,21 @@ impl Keys {
     fn read_head<'a>(&mut self, line: &'a [u8], names: &Interner<'_>) -> &'a [u8] {
         let Some((phase, mut head)) = Head::after_phase(line) else { return line };
         let Some(name) = names.known(phase) else { return line };
-        self.phase = Some((name, Kind::of(phase)));
-        self.rank = head.count(b",\"rank\":");
-        self.step = head.count(b",\"step\":");
-        self.event = head.count(b",\"event\":");
-        self.parent = head.count(b",\"parent\":");
-        self.thread = head.count(b",\"thread\":").unwrap_or(0);
-        self.host_start_ns = head.count(b",\"host_start_ns\":");
-        self.wall_ms = head.decimal(b",\"wall_ms\":");
-        self.cuda_ms = head.decimal(b",\"cuda_ms\":");
-        self.cuda_start_ns = head.count(b",\"cuda_start_ns\":");
-        self.stream = head.count(b",\"stream\":").unwrap_or(0);
+        self.phase = Some(Phase::new(name, phase));
+        self.rank = head.count(spelt::RANK);
+        self.step = head.count(spelt::STEP);
+        self.event = head.count(spelt::EVENT);
+        self.parent = head.count(spelt::PARENT);
+        self.thread = head.count(spelt::THREAD).unwrap_or(0);
+        self.host_start_ns = head.count(spelt::HOST_START_NS);
+        self.wall_ms = head.decimal(spelt::WALL_MS);
+        self.cuda_ms = head.decimal(spelt::CUDA_MS);
+        self.cuda_start_ns = head.count(spelt::CUDA_START_NS);
+        self.stream = head.count(spelt::STREAM).unwrap_or(0);
         let mut with_layer = Head(head.0);
-        if let Some(layer) = with_layer.count(b",\"layer\":").and_then(|layer| layer.try_into().ok()) {
-            (self.layer, head) = (Some(LayerId::Number(layer)), with_layer);
+        if let Some(layer) = with_layer.count(spelt::LAYER).and_then(|layer| layer.try_into().ok()) {
+            self.layer = Some(LayerId::Number(layer));
+            head = with_layer;
         }
         head.0
     }
@@ -175,49 +160,51 @@ impl Keys {
         names: &mut Interner<'_>,
     ) -> Result<(), Fault> {
         let mut next = if is_begun { json.next_key_bytes() } else { json.next_object_bytes() }?;
-        while let Some(key) = next {
-            match key {
-                b"phase" => {
-                    let phase = json.next_str()?;
-                    self.phase =
-                        Some((names.intern(phase).ok_or_else(too_many_names)?, Kind::of(phase.as_bytes())));
+        while let Some(name) = next {
+            match name {
+                bytes::PHASE => {
+                    let text = json.next_str()?;
+                    let name = names.intern(text).ok_or_else(too_many_names)?;
+                    self.phase = Some(Phase::new(name, text.as_bytes()));
                 }
-                b"rank" => self.rank = count(json, "rank")?,
-                b"step" | b"pt_step" => self.step = count(json, "step")?,
-                b"event" => self.event = count(json, "event")?,
-                b"parent" | b"pt_parent" => self.parent = count(json, "parent")?,
-                b"thread" => self.thread = label(json, names)?,
-                b"stream" => self.stream = label(json, names)?,
-                b"host_start_ns" => self.host_start_ns = count(json, "host_start_ns")?,
-                b"cuda_start_ns" => self.cuda_start_ns = count(json, "cuda_start_ns")?,
-                b"wall_ms" => self.wall_ms = milliseconds(json, "wall_ms")?,
-                b"cuda_ms" => self.cuda_ms = milliseconds(json, "cuda_ms")?,
-                b"failed" => self.failed = matches!(scalar(json)?, Scalar::True | Scalar::Whole(1)),
-                b"layer" => {
+                bytes::RANK => self.rank = count(json, key::RANK)?,
+                bytes::STEP | bytes::PT_STEP => self.step = count(json, key::STEP)?,
+                bytes::EVENT => self.event = count(json, key::EVENT)?,
+                bytes::PARENT | bytes::PT_PARENT => self.parent = count(json, key::PARENT)?,
+                bytes::THREAD => self.thread = label(json, names)?,
+                bytes::STREAM => self.stream = label(json, names)?,
+                bytes::HOST_START_NS => self.host_start_ns = count(json, key::HOST_START_NS)?,
+                bytes::CUDA_START_NS => self.cuda_start_ns = count(json, key::CUDA_START_NS)?,
+                bytes::WALL_MS => self.wall_ms = milliseconds(json, key::WALL_MS)?,
+                bytes::CUDA_MS => self.cuda_ms = milliseconds(json, key::CUDA_MS)?,
+                bytes::FAILED => self.failed = matches!(scalar(json)?, Scalar::True | Scalar::Whole(1)),
+                bytes::LAYER => {
                     self.layer = match scalar(json)? {
                         Scalar::Whole(number) if let Ok(number) = number.try_into() => {
                             Some(LayerId::Number(number))
                         }
-                        other => name(other, names)?.map(LayerId::Name),
+                        other => interned(other, names)?.map(LayerId::Name),
                     }
                 }
-                b"group" => self.group = name(scalar(json)?, names)?,
-                b"run" => self.run = name(scalar(json)?, names)?,
-                b"spans" => self.spans = any_count(json)?,
-                b"format" => self.format = any_count(json)?,
-                b"members" => self.read_members(json)?,
-                b"decode_tokens" => {
+                bytes::GROUP => self.group = interned(scalar(json)?, names)?,
+                bytes::RUN => self.run = interned(scalar(json)?, names)?,
+                bytes::SPANS => self.spans = any_count(json)?,
+                bytes::FORMAT => self.format = any_count(json)?,
+                bytes::MEMBERS => self.read_members(json)?,
+                bytes::DECODE_TOKENS => {
                     self.batch.get_or_insert_default().decode_tokens = any_count(json)?.unwrap_or(0)
                 }
-                b"decode_context_tokens" => {
+                bytes::DECODE_CONTEXT_TOKENS => {
                     self.batch.get_or_insert_default().decode_context_tokens = any_count(json)?.unwrap_or(0);
                 }
-                _ if is_size(key) => {
+                _ if is_size(name) => {
                     let field = names
-                        .known(key)
-                        .or_else(|| names.intern(&String::from_utf8_lossy(key)))
+                        .known(name)
+                        .or_else(|| names.intern(&String::from_utf8_lossy(name)))
                         .ok_or_else(too_many_names)?;
-                    self.sizes.extend(any_count(json)?.map(|size| (field, size as f64)));
+                    if let Some(size) = any_count(json)? {
+                        self.sizes.push((field, size as f64));
+                    }
                 }
                 _ => json.next_skip()?,
             }
@@ -231,18 +218,22 @@ impl Keys {
             return if matches!(scalar(json)?, Scalar::Absent) {
                 Ok(())
             } else {
-                Err(expected("members", "a list"))
+                Err(expected(key::MEMBERS, "a list"))
             };
         }
-        let (members, mut item) = (&mut self.batch.get_or_insert_default().members, json.known_array()?);
+        let members = &mut self.batch.get_or_insert_default().members;
+        let mut item = json.known_array()?;
         while item.is_some() {
-            let (mut member, mut next) = (Member::default(), json.next_object_bytes()?);
-            while let Some(key) = next {
-                match key {
-                    b"request" => member.request = json.next_str()?.into(),
-                    b"chunk" => member.chunk = json.next_str()?.into(),
-                    b"prefix_tokens" => member.prefix_tokens = count(json, "prefix_tokens")?.unwrap_or(0),
-                    b"new_tokens" => member.new_tokens = count(json, "new_tokens")?.unwrap_or(0),
+            let mut member = Member::default();
+            let mut next = json.next_object_bytes()?;
+            while let Some(name) = next {
+                match name {
+                    bytes::REQUEST => member.request = json.next_str()?.into(),
+                    bytes::CHUNK => member.chunk = json.next_str()?.into(),
+                    bytes::PREFIX_TOKENS => {
+                        member.prefix_tokens = count(json, key::PREFIX_TOKENS)?.unwrap_or(0)
+                    }
+                    bytes::NEW_TOKENS => member.new_tokens = count(json, key::NEW_TOKENS)?.unwrap_or(0),
                     _ => json.next_skip()?,
                 }
                 next = json.next_key_bytes()?;
@@ -255,34 +246,35 @@ impl Keys {
 
     #[inline]
     fn into_row(self, line: &[u8]) -> Result<Row, Fault> {
-        fn own<T: serde::de::DeserializeOwned>(line: &[u8]) -> Result<Box<T>, Fault> {
+        fn whole_row<T: serde::de::DeserializeOwned>(line: &[u8]) -> Result<Box<T>, Fault> {
             json::typed(line).map_err(Fault::NotARow)
         }
-        let (phase, kind) = self.phase.ok_or_else(|| Fault::NotARow("it has no `phase`".into()))?;
-        let rank = self.rank.ok_or_else(|| Fault::NotARow("it has no `rank`".into()))?;
-        let rank = rank.try_into().map_err(|_| expected("rank", "below 2^32"))?;
-        let body = match (kind, self.cuda_ms.or(self.wall_ms)) {
-            (Kind::Begin, _) => Body::Begin,
-            (Kind::End, _) => Body::End { spans: self.spans },
-            (Kind::Open, _) => Body::Open(own(line)?),
-            (Kind::Close, _) => Body::Close(own(line)?),
-            (Kind::Idle, _) => Body::Idle(own(line)?),
-            (Kind::Busy, _) => Body::Busy(own(line)?),
-            (Kind::Gap, _) => Body::Gap(own(line)?),
-            (Kind::Skip, _) => Body::Skip(own(line)?),
-            (Kind::Pause | Kind::Resume, _) => Body::Pause(kind == Kind::Pause),
-            (Kind::OtherOwn, _) => Body::Other,
+        let phase = self.phase.ok_or_else(|| missing(key::PHASE))?;
+        let rank = self.rank.ok_or_else(|| missing(key::RANK))?;
+        let rank = rank.try_into().map_err(|_| expected(key::RANK, "below 2^32"))?;
+        let body = match (phase.kind, self.cuda_ms.or(self.wall_ms)) {
+            (RowKind::ChunkBegin, _) => Body::Begin,
+            (RowKind::ChunkEnd, _) => Body::End { spans: self.spans },
+            (RowKind::Open, _) => Body::Open(whole_row(line)?),
+            (RowKind::Close, _) => Body::Close(whole_row(line)?),
+            (RowKind::Idle, _) => Body::Idle(whole_row(line)?),
+            (RowKind::Busy, _) => Body::Busy(whole_row(line)?),
+            (RowKind::Gap, _) => Body::Gap(whole_row(line)?),
+            (RowKind::Skip, _) => Body::Skip(whole_row(line)?),
+            (RowKind::Pause, _) => Body::Pause { is_paused: true },
+            (RowKind::Resume, _) => Body::Pause { is_paused: false },
+            (RowKind::Clock | RowKind::Unknown, _) => Body::Other,
             // Its fields are the user's, so odd ones cost only the planner's figures.
-            (Kind::Plan, None) => Body::Note(phase, own(line).ok()),
-            (_, None) => Body::Note(phase, None),
-            (_, Some(ms)) => {
+            (RowKind::Span, None) if phase.is_plan => Body::Note(phase.name, whole_row(line).ok()),
+            (RowKind::Span, None) => Body::Note(phase.name, None),
+            (RowKind::Span, Some(ms)) => {
                 let is_cuda = self.cuda_ms.is_some();
                 let span = Span {
-                    key: PhaseKey::new(phase, if is_cuda { Clock::Cuda } else { Clock::Host }),
+                    key: PhaseKey::new(phase.name, if is_cuda { Clock::Cuda } else { Clock::Host }),
                     layer: self.layer,
                     group: self.group,
                     failed: self.failed,
-                    is_synchronizing: kind == Kind::CollectiveCall,
+                    is_synchronizing: phase.is_synchronizing,
                     event: self.event,
                     parent: self.parent,
                     thread: self.thread,

@@ -6,7 +6,7 @@ use crate::model::names::{Interner, MAX_NAMES, Name};
 use crate::row::Fault;
 
 /// Thirty years. Below it, no sum overflows.
-const MAX_MS: f64 = 1e12;
+pub(crate) const MAX_MS: f64 = 1e12;
 
 impl From<JiterError> for Fault {
     fn from(error: JiterError) -> Self {
@@ -33,6 +33,11 @@ pub(super) fn too_many_names() -> Fault {
 #[cold]
 pub(super) fn expected(key: &str, what: &str) -> Fault {
     Fault::NotARow(format!("`{key}` is not {what}"))
+}
+
+#[cold]
+pub(super) fn missing(key: &str) -> Fault {
+    Fault::NotARow(format!("it has no `{key}`"))
 }
 
 pub(super) enum Scalar<'a> {
@@ -93,7 +98,7 @@ pub(super) fn milliseconds(json: &mut Jiter<'_>, key: &str) -> Result<Option<f64
     let ms = match json.peek()? {
         peek if peek.is_num() => json.known_float(peek)?,
         _ if matches!(scalar(json)?, Scalar::Absent) => f64::NAN,
-        _ => -1.0,
+        _ => return Err(expected(key, "a time in milliseconds")),
     };
     match ms {
         0.0..=MAX_MS => Ok(Some(ms)),
@@ -107,11 +112,11 @@ pub(super) fn milliseconds(json: &mut Jiter<'_>, key: &str) -> Result<Option<f64
 pub(super) fn label(json: &mut Jiter<'_>, names: &mut Interner<'_>) -> Result<u64, Fault> {
     match scalar(json)? {
         Scalar::Whole(number) => Ok(number as u64),
-        other => Ok(name(other, names)?.map_or(0, |name| !u64::from(name.0))),
+        other => Ok(interned(other, names)?.map_or(0, |name| !u64::from(name.0))),
     }
 }
 
-pub(super) fn name(value: Scalar<'_>, names: &mut Interner<'_>) -> Result<Option<Name>, Fault> {
+pub(super) fn interned(value: Scalar<'_>, names: &mut Interner<'_>) -> Result<Option<Name>, Fault> {
     let name = match value {
         Scalar::Text(text) => names.intern(text),
         Scalar::Whole(number) => names.intern(&number.to_string()),

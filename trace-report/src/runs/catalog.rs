@@ -2,19 +2,20 @@
 //! from their flight rings.
 
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
-use trace_runtime::__private::{RING_FOLDER, STARTING_PREFIX, is_held};
+use trace_runtime::__private::{RING_FOLDER, STARTING_PREFIX};
 
 use super::life::{self, Evidence, Life};
 use super::ring::{Ring, find_ring, read_ring};
+use super::tail::{self, Tail};
 use crate::error::{ReadError, unreadable};
 use crate::model::control::{Identity, Open};
-use crate::row::parse;
-use crate::row::{Body, Fault};
-use crate::runs::tail::{self, Tail};
-use crate::source::{self, Blocks};
+use crate::model::names::Interner;
+use crate::row::{Body, Fault, Row, parse};
+use crate::source::{Blocks, Disk, Source, files_in, is_ring_file, is_trace_file, lines};
 
 pub(crate) struct Process {
     pub(crate) open: Open,
@@ -60,130 +61,134 @@ pub(crate) fn lives(processes: &[Process]) -> Vec<Life> {
     life::lives(processes.iter().map(Process::evidence))
 }
 
-/// The files that are named, and those in the folders that are.
-pub(crate) fn files(paths: &[PathBuf]) -> Result<Vec<PathBuf>, ReadError> {
-    let mut files = Vec::new();
-    for path in paths {
-        if path.metadata().map_err(unreadable(path))?.is_dir() {
-            files.extend(source::files_in(path)?);
-            // It comes and goes with its rings.
-            files.extend(source::files_in(&path.join(RING_FOLDER)).unwrap_or_default());
-        } else {
-            files.push(path.clone());
-        }
-    }
-    files.sort();
-    files.dedup();
-    Ok(files)
+/// The files at the paths that a user gave.
+pub(crate) struct Catalog<'a> {
+    pub(crate) source: &'a dyn Source,
+    paths: &'a [PathBuf],
+    /// Those that are named, and those in the folders that are.
+    pub(crate) files: Vec<PathBuf>,
 }
 
-/// The same, with the trace files of folders that this user may not read set apart. One such file must
-/// not hide all the others.
-pub(crate) fn readable_files(paths: &[PathBuf]) -> Result<(Vec<PathBuf>, Vec<PathBuf>), ReadError> {
-    let is_forbidden = |file: &PathBuf| {
-        source::is_trace_file(file)
-            && !paths.contains(file)
-            && File::open(file).is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied)
-    };
-    let (forbidden, readable): (Vec<_>, Vec<_>) = files(paths)?.into_iter().partition(is_forbidden);
-    match forbidden.first() {
-        Some(file) if !readable.iter().any(|file| source::is_trace_file(file)) => {
-            Err(unreadable(file)(std::io::ErrorKind::PermissionDenied.into()))
+impl<'a> Catalog<'a> {
+    pub(crate) fn new(source: &'a dyn Source, paths: &'a [PathBuf]) -> Result<Self, ReadError> {
+        let mut files = Vec::new();
+        for path in paths {
+            source.info(path).map_err(unreadable(path))?;
+            if source.is_folder(path) {
+                files.extend(files_in(source, path)?);
+                // It comes and goes with its rings.
+                files.extend(files_in(source, &path.join(RING_FOLDER)).unwrap_or_default());
+            } else {
+                files.push(path.clone());
+            }
         }
-        _ => Ok((readable, forbidden)),
+        files.sort();
+        files.dedup();
+        Ok(Self { source, paths, files })
     }
-}
 
-/// Every process that has a trace file or a ring among `files`, which come from `paths`.
-pub(crate) fn processes(files: &[PathBuf], paths: &[PathBuf]) -> Result<Vec<Process>, ReadError> {
-    let mut found = BTreeMap::<(Identity, Option<&Path>), Process>::new();
-    let is_ring = |file: &&PathBuf| file.extension().is_some_and(|extension| extension == "flight");
-    let is_named = |file: &&PathBuf| paths.contains(file) && file.is_file() && !is_ring(file);
-    for file in files.iter().filter(|file| source::is_trace_file(file) || is_named(file)) {
-        let Some(open) = first_row(file)? else { continue };
-        // With no start time, two files cannot be known to be one recording.
-        let key = (open.identity(), (open.unix_ns == 0).then_some(&**file));
-        let segment = open.segment;
-        let process = found.entry(key).or_insert_with(|| Process::new(open.clone()));
-        process.segments.push((segment, file.clone()));
-        if segment > process.open.segment {
-            process.open = open;
-        }
-    }
-    for process in found.values_mut() {
-        process.segments.sort();
-        // The tail is read last, so a process that exits meanwhile is found closed.
-        process.ring = find_ring(&process.open, paths);
-        if let Some((_, last)) = process.segments.last() {
-            process.is_held = is_file_held(last);
-            process.tail = tail::read(last, process.open.rank, tail::FOR_ENDING);
-        }
-    }
-    for file in files.iter().filter(is_ring) {
-        if found.values().all(|known| known.ring.as_ref().is_none_or(|ring| ring.path != *file))
-            && let Some((open, ring)) = read_ring(file)
+    /// Removes and returns the folders' trace files that this user may not read. One such file must not
+    /// hide all the others.
+    pub(crate) fn take_forbidden(&mut self) -> Result<Vec<PathBuf>, ReadError> {
+        let is_forbidden = |file: &mut PathBuf| {
+            is_trace_file(file)
+                && !self.paths.contains(file)
+                && self.source.open(file).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+        };
+        let forbidden: Vec<_> = self.files.extract_if(.., is_forbidden).collect();
+        if let Some(file) = forbidden.first()
+            && !self.files.iter().any(|file| is_trace_file(file))
         {
-            found
-                .entry((open.identity(), None))
-                .or_insert_with(|| Process::new(open))
-                .ring
-                .get_or_insert(ring);
+            return Err(unreadable(file)(ErrorKind::PermissionDenied.into()));
+        }
+        Ok(forbidden)
+    }
+
+    /// A file that the user named is taken for a trace whatever its ending.
+    fn may_hold_rows(&self, file: &PathBuf) -> bool {
+        is_trace_file(file) || (self.paths.contains(file) && self.source.is_file(file) && !is_ring_file(file))
+    }
+
+    /// Every process that has a trace file or a ring here.
+    pub(crate) fn processes(&self) -> Result<Vec<Process>, ReadError> {
+        let mut found = BTreeMap::<(Identity, Option<&Path>), Process>::new();
+        for file in self.files.iter().filter(|file| self.may_hold_rows(file)) {
+            let Some(open) = first_row(self.source, file)? else { continue };
+            // With no start time, two files cannot be known to be one recording.
+            let only_file = (open.unix_ns == 0).then_some(&**file);
+            let process =
+                found.entry((open.identity(), only_file)).or_insert_with(|| Process::new(open.clone()));
+            process.segments.push((open.segment, file.clone()));
+            if open.segment > process.open.segment {
+                process.open = open;
+            }
+        }
+        for process in found.values_mut() {
+            process.segments.sort();
+            // The tail is read last, so a process that exits meanwhile is found closed.
+            process.ring = find_ring(self.source, &process.open, self.paths);
+            if let Some((_, last)) = process.segments.last() {
+                process.is_held = self.source.is_held(last);
+                process.tail = tail::read(self.source, last, process.open.rank, tail::FOR_ENDING);
+            }
+        }
+        for file in self.files.iter().filter(|file| is_ring_file(file)) {
+            let is_known =
+                found.values().filter_map(|known| known.ring.as_ref()).any(|ring| ring.path == *file);
+            if !is_known && let Some((open, ring)) = read_ring(self.source, file) {
+                let process = found.entry((open.identity(), None)).or_insert_with(|| Process::new(open));
+                process.ring.get_or_insert(ring);
+            }
+        }
+        Ok(found.into_values().collect())
+    }
+
+    /// The live processes that have loaded the recorder, and have no trace file yet.
+    pub(crate) fn starting_processes(&self) -> Vec<Process> {
+        let mut processes = Vec::new();
+        for file in &self.files {
+            let name = file.file_name().unwrap_or_default();
+            if name.as_encoded_bytes().starts_with(STARTING_PREFIX.as_bytes())
+                && self.source.is_held(file) == Some(true)
+                && let Ok(Some(open)) = first_row(self.source, file)
+            {
+                processes.push(Process { is_held: Some(true), is_starting: true, ..Process::new(open) });
+            }
+        }
+        processes
+    }
+
+    /// Why there is no process.
+    pub(crate) fn nothing_found(&self) -> ReadError {
+        match self.files.iter().find(|file| is_trace_file(file) || self.paths.contains(file)) {
+            Some(file) => {
+                ReadError::NoRows(format!(" ({} does not start with a trace.open row)", file.display()))
+            }
+            None => ReadError::NoFiles(self.paths.first().cloned().unwrap_or_default()),
         }
     }
-    Ok(found.into_values().collect())
-}
-
-/// Why `processes` found none.
-pub(crate) fn nothing_found(paths: &[PathBuf]) -> ReadError {
-    let is_candidate = |file: &PathBuf| source::is_trace_file(file) || paths.contains(file);
-    match files(paths).unwrap_or_default().into_iter().find(is_candidate) {
-        Some(file) => {
-            ReadError::NoRows(format!(" ({} does not start with a trace.open row)", file.display()))
-        }
-        None => ReadError::NoFiles(paths.first().cloned().unwrap_or_default()),
-    }
-}
-
-/// The live processes that have loaded the recorder, and have no trace file yet.
-pub(crate) fn starting(files: &[PathBuf]) -> Vec<Process> {
-    let is_marker = |file: &&PathBuf| {
-        file.file_name().unwrap_or_default().as_encoded_bytes().starts_with(STARTING_PREFIX.as_bytes())
-    };
-    let live = files.iter().filter(is_marker).filter(|file| is_file_held(file) == Some(true));
-    let opens = live.filter_map(|file| first_row(file).ok().flatten());
-    opens.map(|open| Process { is_held: Some(true), is_starting: true, ..Process::new(open) }).collect()
 }
 
 /// Those of the trace files that the descendants of a process wrote.
 pub fn written_by_descendants(files: &[PathBuf], pid: u32) -> Vec<PathBuf> {
     let prefix = format!("{pid}:");
     let descends = |open: Open| open.pt_lineage.iter().skip(1).any(|ancestor| ancestor.starts_with(&prefix));
-    files.iter().filter(|file| first_row(file).ok().flatten().is_some_and(descends)).cloned().collect()
+    files.iter().filter(|file| first_row(&Disk, file).ok().flatten().is_some_and(descends)).cloned().collect()
 }
 
-/// `None` if the file system cannot tell.
-pub(crate) fn is_file_held(path: &Path) -> Option<bool> {
-    // Opening a pipe would wait for a writer.
-    if !path.is_file() {
-        return Some(false);
-    }
-    File::open(path).and_then(|file| is_held(&file)).ok()
-}
-
-/// What the first row says of its process. `None` if it is no row, or if the file has just expired.
-fn first_row(file: &Path) -> Result<Option<Open>, ReadError> {
-    let mut block = Vec::new();
-    match Blocks::open(file) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
-        blocks => blocks.map_err(unreadable(file))?.next_into(&mut block),
+/// What the first row says of its process. `None` if it is no `trace.open`, or if the file has just expired.
+fn first_row(source: &dyn Source, file: &Path) -> Result<Option<Open>, ReadError> {
+    let mut blocks = match Blocks::open(source, file) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        opened => opened.map_err(unreadable(file))?,
     };
-    let names = Default::default();
-    let mut names = crate::model::names::Interner::new(&names);
-    match source::lines(&block)
-        .find_map(|line| parse(line, &mut names).transpose())
-        .map(|row| row.map(|row| row.body))
-    {
-        Some(Ok(Body::Open(open))) => Ok(Some(*open)),
+    let mut block = Vec::new();
+    blocks.next_into(&mut block);
+    let names = Mutex::default();
+    let mut interner = Interner::new(&names);
+    let first = lines(&block).find_map(|line| parse(line, &mut interner).transpose());
+    match first {
+        Some(Ok(Row { body: Body::Open(open), .. })) => Ok(Some(*open)),
         Some(Err(Fault::NewerFormat(found))) => Err(ReadError::NewerFormat { path: file.into(), found }),
         _ => Ok(None),
     }

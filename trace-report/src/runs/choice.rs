@@ -24,24 +24,26 @@ pub(crate) fn choose<'a, 'b>(
         ([], None) => format!("there is no run {:?}", wanted.unwrap_or_default()),
         (several, _) => format!("these files hold {} runs", several.len()),
     };
-    let describe = |(at, launch): (usize, &Launch<'_>)| {
-        let started =
-            timestamp(launch.first().open.unix_ns).map(|time| format!(", started {}", local_time(time)));
-        let alias = if at + 1 == launches.len() { " (or --run latest)" } else { "" };
-        let ranks = launch.ranks().len();
-        format!(
-            "  --run {}  {:?}, {ranks} rank(s){}{alias}",
-            at + 1,
-            launch.name(),
-            started.unwrap_or_default()
-        )
-    };
-    let mut choices: Vec<_> = launches.iter().enumerate().rev().take(MAX_LISTED).map(describe).collect();
-    if launches.len() > MAX_LISTED {
-        choices.push(format!(
-            "  and {} older; `prefill-trace runs` lists them all",
-            launches.len() - MAX_LISTED
-        ));
+    Err(ReadError::WhichRun { problem, choices: choices(launches) })
+}
+
+/// A line for each launch, newest first.
+fn choices(launches: &[Launch<'_>]) -> String {
+    let mut lines = Vec::new();
+    for (index, launch) in launches.iter().enumerate().rev().take(MAX_LISTED) {
+        let number = index + 1;
+        let mut line = format!("  --run {number}  {:?}, {} rank(s)", launch.name(), launch.ranks().len());
+        if let Some(time) = timestamp(launch.first().open.unix_ns) {
+            line += &format!(", started {}", local_time(time));
+        }
+        if number == launches.len() {
+            line += " (or --run latest)";
+        }
+        lines.push(line);
     }
-    Err(ReadError::WhichRun { problem, choices: choices.join("\n") })
+    if launches.len() > MAX_LISTED {
+        let older = launches.len() - MAX_LISTED;
+        lines.push(format!("  and {older} older; `prefill-trace runs` lists them all"));
+    }
+    lines.join("\n")
 }

@@ -1,7 +1,7 @@
 //! Sorts processes into launches, so that neither two servers in one folder nor a server and its
 //! restart are ever read as one.
 //!
-//! Processes join unless they claim the same seat, which is a rank of a replica. The closest
+//! Processes join unless they claim to be the same rank of the same replica. The closest
 //! relatives get to join first: the children of one parent, then cousins, and strangers last. Among
 //! equally close ones, those that ran at the same time join before those that ran one after another.
 
@@ -11,11 +11,11 @@ use foldhash::HashMap;
 
 use super::life::{Ending, Life};
 
-/// Oldest first. Each launch is a list of places in `lives`, in order of starting.
+/// Oldest first. Each launch is a list of indices into `lives`, in order of starting.
 pub(super) fn group(lives: &[Life]) -> Vec<Vec<usize>> {
     let mut by_job = BTreeMap::<_, Vec<Group>>::new();
-    for (place, life) in lives.iter().enumerate() {
-        by_job.entry((life.open.run(), &life.open.pt_job)).or_default().push(Group::new(place, life));
+    for (index, life) in lives.iter().enumerate() {
+        by_job.entry((life.open.run(), &life.open.pt_job)).or_default().push(Group::new(index, life));
     }
     // Replicas that are launched one by one have a job each, and are still one run.
     let mut by_name = BTreeMap::<_, Vec<Group>>::new();
@@ -28,6 +28,7 @@ pub(super) fn group(lives: &[Life]) -> Vec<Vec<usize>> {
     launches.into_iter().map(|launch| launch.members(lives)).collect()
 }
 
+/// Processes that have joined so far.
 struct Group {
     by_rank: BTreeMap<u32, Vec<usize>>,
     /// The member that started first.
@@ -37,9 +38,9 @@ struct Group {
 }
 
 impl Group {
-    fn new(place: usize, life: &Life) -> Self {
-        let by_rank = BTreeMap::from([(life.open.rank, vec![place])]);
-        Self { by_rank, first: place, end_ns: life.end_ns(), world_size: life.open.world_size }
+    fn new(index: usize, life: &Life) -> Self {
+        let by_rank = BTreeMap::from([(life.open.rank, vec![index])]);
+        Self { by_rank, first: index, end_ns: life.end_ns(), world_size: life.open.world_size }
     }
 
     fn order(&self, lives: &[Life]) -> (u64, u32, usize) {
@@ -47,19 +48,19 @@ impl Group {
     }
 
     fn lives<'a>(&self, lives: &'a [Life]) -> impl Iterator<Item = &'a Life> {
-        self.by_rank.values().flatten().map(|&place| &lives[place])
+        self.by_rank.values().flatten().map(|&index| &lives[index])
     }
 
     fn members(self, lives: &[Life]) -> Vec<usize> {
         let mut members: Vec<_> = self.by_rank.into_values().flatten().collect();
-        members.sort_by_key(|&place| (lives[place].start_ns, place));
+        members.sort_by_key(|&index| (lives[index].start_ns, index));
         members
     }
 
     /// `later` must not have started before this.
     fn absorb(&mut self, later: Self) {
-        for (rank, places) in later.by_rank {
-            self.by_rank.entry(rank).or_default().extend(places);
+        for (rank, indices) in later.by_rank {
+            self.by_rank.entry(rank).or_default().extend(indices);
         }
         self.end_ns = self.end_ns.max(later.end_ns);
         self.world_size = self.world_size.or(later.world_size);
@@ -80,8 +81,8 @@ impl Group {
         later.lives(lives).all(|newcomer| {
             let same_rank = self.by_rank.get(&newcomer.open.rank).into_iter().flatten();
             let holders: Vec<_> = same_rank
-                .map(|&place| &lives[place])
-                .filter(|holder| holder.has_same_seat(newcomer))
+                .map(|&index| &lives[index])
+                .filter(|holder| holder.is_same_rank_as(newcomer))
                 .collect();
             holders.is_empty()
                 || holders.iter().any(|holder| are_parent_and_child(holder, newcomer))
@@ -124,13 +125,13 @@ fn join_by_kinship(groups: Vec<Group>, lives: &[Life]) -> Vec<Group> {
     groups.into_iter().flatten().collect()
 }
 
-/// For each ancestor, youngest first, the places of the groups that descend from it.
+/// For each ancestor, youngest first, the indices of the groups that descend from it.
 fn families(groups: &[Group], lives: &[Life]) -> Vec<Vec<usize>> {
     let mut by_ancestor = HashMap::<_, Vec<usize>>::default();
-    for (place, group) in groups.iter().enumerate() {
+    for (index, group) in groups.iter().enumerate() {
         let open = &lives[group.first].open;
         for ancestor in &open.pt_lineage {
-            by_ancestor.entry((open.process_space(), ancestor)).or_default().push(place);
+            by_ancestor.entry((open.process_space(), ancestor)).or_default().push(index);
         }
     }
     // An ancestor has all the descendants that its children have, so the smaller family is the closer.
@@ -148,34 +149,31 @@ enum Timing {
     InTurn,
 }
 
-/// A group that has joined another leaves `None` in its place.
-fn join_in_order(groups: &mut [Option<Group>], mut places: Vec<usize>, lives: &[Life], timing: Timing) {
+/// A group that has joined another leaves `None` behind.
+fn join_in_order(groups: &mut [Option<Group>], mut indices: Vec<usize>, lives: &[Life], timing: Timing) {
     /// Far more servers than share a folder. It bounds the work on a damaged trace.
     const MAX_CANDIDATES: usize = 256;
-    places.retain(|&place| groups[place].is_some());
-    places.sort_by_key(|&place| groups[place].as_ref().map(|group| group.order(lives)));
+    indices.retain(|&index| groups[index].is_some());
+    indices.sort_by_key(|&index| groups[index].as_ref().map(|group| group.order(lives)));
     let mut candidates: Vec<(usize, Group)> = Vec::new();
-    for place in places {
-        let Some(group) = groups[place].take() else { continue };
+    for index in indices {
+        let Some(group) = groups[index].take() else { continue };
         let start_ns = lives[group.first].start_ns;
         let latest = candidates
             .pop_if(|(_, launch)| timing == Timing::InTurn && !launch.is_long_gone_for(&group, lives));
-        let mut excess = candidates.len().saturating_sub(MAX_CANDIDATES);
-        let is_past = |(_, launch): &mut (usize, Group)| {
-            let is_excess = excess > 0;
-            excess = excess.saturating_sub(1);
-            is_excess || launch.end_ns <= start_ns
-        };
-        for (place, past) in candidates.extract_if(.., is_past) {
-            groups[place] = Some(past);
+        let excess = candidates.len().saturating_sub(MAX_CANDIDATES);
+        let mut past: Vec<_> = candidates.drain(..excess).collect();
+        past.extend(candidates.extract_if(.., |(_, launch)| launch.end_ns <= start_ns));
+        for (index, launch) in past {
+            groups[index] = Some(launch);
         }
         candidates.extend(latest);
         match candidates.iter_mut().find(|(_, launch)| launch.accepts(&group, lives)) {
             Some((_, launch)) => launch.absorb(group),
-            None => candidates.push((place, group)),
+            None => candidates.push((index, group)),
         }
     }
-    for (place, launch) in candidates {
-        groups[place] = Some(launch);
+    for (index, launch) in candidates {
+        groups[index] = Some(launch);
     }
 }

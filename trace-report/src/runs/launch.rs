@@ -10,7 +10,7 @@ use super::life::{Ending, Life};
 const TOGETHER_NS: u64 = 1_000_000_000;
 
 pub(crate) struct Launch<'a> {
-    /// Each one's place among the lives that were given, and its life, in order of starting.
+    /// Each one's index among the lives that were given, and its life, in order of starting.
     pub(crate) members: Vec<(usize, &'a Life)>,
     /// Set if its replicas each count their ranks from 0.
     ranks_per_replica: Option<u32>,
@@ -19,7 +19,7 @@ pub(crate) struct Launch<'a> {
 /// Oldest first.
 pub(crate) fn launches(lives: &[Life]) -> Vec<Launch<'_>> {
     let launch =
-        |places: Vec<usize>| Launch::new(places.into_iter().map(|place| (place, &lives[place])).collect());
+        |indices: Vec<usize>| Launch::new(indices.into_iter().map(|index| (index, &lives[index])).collect());
     grouping::group(lives).into_iter().map(launch).collect()
 }
 
@@ -61,7 +61,7 @@ impl<'a> Launch<'a> {
         self.lives().filter_map(|life| life.open.world_size).max()
     }
 
-    /// A number that no other seat has. Replicas that each count from 0 are numbered one after another.
+    /// A number that no other rank of any replica has. Replicas that each count from 0 are numbered one after another.
     pub(crate) fn rank_of(&self, life: &Life) -> u32 {
         self.first_rank_of(life.replica()).saturating_add(life.open.rank)
     }
@@ -91,9 +91,10 @@ impl<'a> Launch<'a> {
             return false;
         }
         // A replica that came back was restarted, and the other replicas were meant to go on.
-        let came_back = self.lives().any(|later| later.has_same_seat(life) && later.start_ns > life.end_ns());
+        let came_back =
+            self.lives().any(|later| later.is_same_rank_as(life) && later.start_ns > life.end_ns());
         let is_peer = |other: &&Life| {
-            !other.has_same_seat(life)
+            !other.is_same_rank_as(life)
                 && other.start_ns <= life.end_ns()
                 && (!came_back || other.replica() == life.replica())
         };

@@ -8,10 +8,11 @@ use trace_runtime::__private::{
     is_any_segment_name, is_ended_marker, is_ring_name, is_segment_name, remove_ring,
 };
 
-use super::catalog::{self, Process};
+use super::catalog::{self, Catalog, Process};
 use super::life::{Ending, Life};
 use super::ring::Ring;
 use crate::error::ReadError;
+use crate::source::{Disk, Source};
 
 /// What can be deleted from some folders.
 #[derive(Debug, Default)]
@@ -28,8 +29,10 @@ pub struct Leftovers {
 impl Leftovers {
     /// With `ended_before`, the files of processes that ended after that are left out.
     pub fn find(paths: &[PathBuf], ended_before: Option<SystemTime>) -> Result<Self, ReadError> {
-        let (files, unreadable) = catalog::readable_files(paths)?;
-        let processes = catalog::processes(&files, paths)?;
+        let mut catalog = Catalog::new(&Disk, paths)?;
+        let unreadable = catalog.take_forbidden()?;
+        let processes = catalog.processes()?;
+        let files = catalog.files;
         let limit_ns = ended_before.map_or(u128::MAX, |time| {
             time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos()
         });
@@ -60,13 +63,13 @@ impl Leftovers {
 /// `None` if nothing proves it either way.
 fn has_ended(process: &Process, life: &Life) -> Option<bool> {
     let holds_ring = process.ring.as_ref().is_some_and(|ring| ring.snapshot.is_alive);
-    let holds_file = process.segments.iter().any(|(_, file)| catalog::is_file_held(file) == Some(true));
+    let holds_file = process.segments.iter().any(|(_, file)| Disk.is_held(file) == Some(true));
     if holds_ring || holds_file {
         return Some(false);
     }
     // Release one, which wrote no mode, did not lock its files.
-    let has_let_go = process.is_held == Some(false) && process.open.pt_mode.is_some();
-    (has_let_go || process.ring.is_some() || life.ending == Ending::Closed).then_some(true)
+    let is_released = process.is_held == Some(false) && process.open.pt_mode.is_some();
+    (is_released || process.ring.is_some() || life.ending == Ending::Closed).then_some(true)
 }
 
 fn name(file: &Path) -> String {
@@ -77,7 +80,7 @@ fn name(file: &Path) -> String {
 fn is_emptied_segment(file: &Path) -> bool {
     is_any_segment_name(&name(file))
         && file.symlink_metadata().is_ok_and(|file| file.is_file() && file.len() == 0)
-        && catalog::is_file_held(file) == Some(false)
+        && Disk.is_held(file) == Some(false)
 }
 
 /// A file that has been renamed, compressed or linked to is somebody's copy.

@@ -49,11 +49,11 @@ impl Life {
     }
 
     pub(crate) fn replica(&self) -> Option<u32> {
-        self.open.groups.get("dp").copied()
+        self.open.replica()
     }
 
     /// Whether both claim to be the same rank of the same replica.
-    pub(crate) fn has_same_seat(&self, other: &Self) -> bool {
+    pub(crate) fn is_same_rank_as(&self, other: &Self) -> bool {
         let is_other_replica = self.replica().zip(other.replica()).is_some_and(|(own, its)| own != its);
         self.open.rank == other.open.rank && !is_other_replica
     }

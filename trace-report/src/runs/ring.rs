@@ -6,6 +6,7 @@ use trace_runtime::__private::{FlightSnapshot, RING_FOLDER};
 
 use crate::model::control::Open;
 use crate::row::json;
+use crate::source::Source;
 
 pub(crate) struct Ring {
     pub(crate) path: PathBuf,
@@ -15,20 +16,22 @@ pub(crate) struct Ring {
 }
 
 /// The ring that `open` names, wherever it is seen from here: the path is the engine's own.
-pub(crate) fn find_ring(open: &Open, given: &[PathBuf]) -> Option<Ring> {
-    let named = open.flight.as_deref()?;
-    let name = named.file_name()?;
-    let folders = given.iter().filter_map(|path| if path.is_dir() { Some(&**path) } else { path.parent() });
+pub(crate) fn find_ring(source: &dyn Source, open: &Open, given: &[PathBuf]) -> Option<Ring> {
+    let stated_path = open.flight.as_deref()?;
+    let name = stated_path.file_name()?;
+    let folders =
+        given.iter().filter_map(|path| if source.is_folder(path) { Some(&**path) } else { path.parent() });
     let nearby = folders.flat_map(|folder| [folder.join(name), folder.join(RING_FOLDER).join(name)]);
     nearby
-        .chain([named.into()])
-        .filter_map(|path| read_ring(&path))
-        .find(|(own, _)| own.identity() == open.identity())
+        .chain([stated_path.into()])
+        .filter_map(|path| read_ring(source, &path))
+        .find(|(owner, _)| owner.identity() == open.identity())
         .map(|(_, ring)| ring)
 }
 
-pub(crate) fn read_ring(path: &Path) -> Option<(Open, Ring)> {
-    let snapshot = FlightSnapshot::read(path).ok()?;
+/// The ring, with the `trace.open` row that it holds.
+pub(crate) fn read_ring(source: &dyn Source, path: &Path) -> Option<(Open, Ring)> {
+    let snapshot = source.ring(path).ok()?;
     let open: Open = json::typed(snapshot.open_row.as_bytes()).ok()?;
     let ring = Ring { path: path.into(), snapshot, trace_folder: open.pt_dir.clone() };
     Some((open, ring))

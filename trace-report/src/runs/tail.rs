@@ -1,7 +1,5 @@
 //! What the end of a rank's file says.
 
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
@@ -11,9 +9,8 @@ use serde::Serialize;
 use crate::model::control::Close;
 use crate::model::names::{Interner, Names};
 use crate::model::{Clock, PhaseKey};
-use crate::row::Body;
-use crate::row::parse;
-use crate::source::{Blocks, lines};
+use crate::row::{Body, parse};
+use crate::source::{Blocks, Source, lines};
 use crate::statistics::percentile;
 
 /// How many bytes to read to learn how a process ended.
@@ -45,24 +42,16 @@ pub(crate) struct Tail {
     pub(crate) phases: Vec<RecentPhase>,
 }
 
-pub(crate) fn read(path: &Path, rank: u32, bytes: u64) -> Tail {
+pub(crate) fn read(source: &dyn Source, file: &Path, rank: u32, bytes: u64) -> Tail {
+    let stored_tail = source.tail(file, bytes).unwrap_or_default();
     // A compressed file has no rows at its end, and must be read through.
-    summarize(&last_bytes(path, bytes), rank)
-        .or_else(|| summarize(&last_blocks(path), rank))
+    summarize(&stored_tail, rank)
+        .or_else(|| summarize(&last_two_blocks(source, file), rank))
         .unwrap_or_default()
 }
 
-fn last_bytes(path: &Path, bytes: u64) -> Vec<u8> {
-    let mut text = Vec::new();
-    let _ = File::open(path).and_then(|mut file| {
-        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(bytes)))?;
-        file.take(2 * bytes).read_to_end(&mut text)
-    });
-    text
-}
-
-fn last_blocks(path: &Path) -> Vec<u8> {
-    let Ok(mut blocks) = Blocks::open(path) else { return Vec::new() };
+fn last_two_blocks(source: &dyn Source, file: &Path) -> Vec<u8> {
+    let Ok(mut blocks) = Blocks::open(source, file) else { return Vec::new() };
     let mut recent = [Vec::new(), Vec::new()];
     let mut block = Vec::new();
     while blocks.next_into(&mut block) {

@@ -13,13 +13,14 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::error::ReadError;
-use crate::runs::catalog::{self, Process};
+use crate::runs::catalog::{self, Catalog, Process};
 use crate::runs::launch::{Launch, launches};
-use crate::runs::tail;
-use crate::runs::{choice, timestamp};
+use crate::runs::{choice, tail, timestamp};
+use crate::source::{Disk, Source};
 pub use rank::{RankState, RankStatus, StuckOn};
-pub use runs::Run;
+pub use runs::{Run, list_runs};
 use servers::Server;
+use suspects::Blame;
 
 const MAX_MISSING_RANKS: usize = 1024;
 
@@ -51,42 +52,70 @@ pub struct Status {
     pub other_servers: Vec<Status>,
 }
 
+/// [`Status::read`], from any source.
+pub fn read_status(
+    source: &dyn Source,
+    paths: &[PathBuf],
+    run: Option<&str>,
+    stall_after: Duration,
+) -> Result<Status, ReadError> {
+    let mut catalog = Catalog::new(source, paths)?;
+    let forbidden = catalog.take_forbidden()?;
+    let processes = servers::processes(&catalog)?;
+    let lives = catalog::lives(&processes);
+    let launches = launches(&lives);
+    let names: BTreeSet<_> = launches.iter().map(Launch::name).collect();
+    let shown = match run {
+        Some(run) if !names.contains(run) && !names.is_empty() => {
+            servers::current([choice::choose(&launches, Some(run))?].into_iter())
+        }
+        _ => servers::current(launches.iter().filter(|launch| run.is_none_or(|name| launch.name() == name))),
+    };
+    let shown_launches = shown.iter().map(|server| server.launch);
+    let Some(latest) = shown_launches.max_by_key(|launch| (launch.is_alive(), launch.first().start_ns))
+    else {
+        return Err(catalog.nothing_found());
+    };
+    let mut statuses = Vec::new();
+    for (server, number) in shown.iter().zip(1..) {
+        let ranks = ranks_with_recent_phases(source, server.launch, &processes, stall_after);
+        statuses.push(Status::new(server, number, ranks));
+    }
+    let precedence = |&index: &usize| {
+        let launch = shown[index].launch;
+        (launch.name() == latest.name(), statuses[index].needs_attention(), std::ptr::eq(launch, latest))
+    };
+    let first = (0..statuses.len()).max_by_key(precedence).unwrap_or(0);
+    let status = statuses.remove(first);
+    let other_runs = names.into_iter().filter(|name| *name != status.run).map(String::from).collect();
+    let unreadable_files = forbidden.iter().map(|file| file.to_string_lossy().into_owned()).collect();
+    Ok(Status { other_runs, unreadable_files, other_servers: statuses, ..status })
+}
+
+fn ranks_with_recent_phases(
+    source: &dyn Source,
+    launch: &Launch<'_>,
+    processes: &[Process],
+    stall_after: Duration,
+) -> Vec<RankStatus> {
+    let mut ranks = Vec::new();
+    for (index, mut status) in rank::current_ranks(launch, processes, stall_after) {
+        let process = &processes[index];
+        if let Some(file) = process.last_segment() {
+            status.recent_phases = tail::read(source, file, process.open.rank, tail::FOR_PHASES).phases;
+        }
+        ranks.push(status);
+    }
+    ranks
+}
+
 impl Status {
     /// Looks at the trace files and flight rings in these folders. Of several servers it takes the
     /// latest, or one of the same name that needs attention, and puts the rest in `other_servers`. `run`
     /// keeps only those of one name, or with a number or `latest` only that launch. A rank is stalled once its work
     /// has not moved for `stall_after`.
     pub fn read(paths: &[PathBuf], run: Option<&str>, stall_after: Duration) -> Result<Self, ReadError> {
-        let (files, unreadable) = catalog::readable_files(paths)?;
-        let processes = servers::processes(&files, paths)?;
-        let lives = catalog::lives(&processes);
-        let launches = launches(&lives);
-        let names: BTreeSet<_> = launches.iter().map(Launch::name).collect();
-        let shown = match run {
-            Some(run) if !names.contains(run) && !names.is_empty() => {
-                servers::current([choice::choose(&launches, Some(run))?].into_iter())
-            }
-            _ => servers::current(
-                launches.iter().filter(|launch| run.is_none_or(|name| launch.name() == name)),
-            ),
-        };
-        let launches_shown = shown.iter().map(|server| server.launch);
-        let Some(latest) = launches_shown.max_by_key(|launch| (launch.is_alive(), launch.first().start_ns))
-        else {
-            return Err(catalog::nothing_found(paths));
-        };
-        let mut servers: Vec<_> = (shown.iter().zip(1..))
-            .map(|(server, number)| Self::new(server, number, &processes, stall_after))
-            .collect();
-        let precedence = |&at: &usize| {
-            let launch = shown[at].launch;
-            (launch.name() == latest.name(), servers[at].needs_attention(), std::ptr::eq(launch, latest))
-        };
-        let first = (0..servers.len()).max_by_key(precedence).unwrap_or(0);
-        let status = servers.remove(first);
-        let other_runs = names.into_iter().filter(|name| *name != status.run).map(String::from).collect();
-        let unreadable_files = unreadable.iter().map(|file| file.to_string_lossy().into_owned()).collect();
-        Ok(Self { other_runs, unreadable_files, other_servers: servers, ..status })
+        read_status(&Disk, paths, run, stall_after)
     }
 
     /// This server and the others, in the order of their places.
@@ -100,22 +129,13 @@ impl Status {
         !self.suspect_ranks.is_empty() || self.ranks.iter().any(|rank| rank.state == RankState::Stalled)
     }
 
-    fn new(server: &Server<'_, '_>, number: usize, processes: &[Process], stall_after: Duration) -> Self {
+    fn new(server: &Server<'_, '_>, number: usize, ranks: Vec<RankStatus>) -> Self {
         let launch = server.launch;
-        let with_recent_phases = |(place, mut status): (usize, RankStatus)| {
-            let process = &processes[place];
-            if let Some(file) = process.last_segment() {
-                status.recent_phases = tail::read(file, process.open.rank, tail::FOR_PHASES).phases;
-            }
-            status
-        };
-        let ranks: Vec<_> =
-            rank::current_ranks(launch, processes, stall_after).into_iter().map(with_recent_phases).collect();
         let is_missing = |rank: &u32| ranks.binary_search_by_key(rank, |status| status.rank).is_err();
         let stated = launch.stated_ranks().into_iter().flatten();
         let missing_ranks: Vec<_> = stated.filter(is_missing).take(MAX_MISSING_RANKS).collect();
-        let (waiting_ranks, suspect_ranks) =
-            if server.is_retired { Default::default() } else { suspects::find(&ranks, &missing_ranks) };
+        let Blame { waiting_ranks, suspect_ranks } =
+            if server.is_retired { Blame::default() } else { suspects::find(&ranks, &missing_ranks) };
         Self {
             run: launch.name().into(),
             server: number,

@@ -15,7 +15,7 @@ use crate::runs::tail::RecentPhase;
 /// The writer and the pulse each beat ten times a second.
 const SILENCE: Duration = Duration::from_secs(2);
 
-/// Whether a rank is getting on.
+/// Whether a rank is making progress.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RankState {
@@ -69,7 +69,7 @@ pub struct RankStatus {
     pub pid: Option<u64>,
     /// Its host's name.
     pub host: Option<String>,
-    /// Whether it is getting on.
+    /// Whether it is making progress.
     pub state: RankState,
     /// What holds it up.
     pub stuck_on: Option<StuckOn>,
@@ -106,15 +106,15 @@ pub struct RankStatus {
     stage: Option<u32>,
 }
 
-/// The process that stands for each rank now, with its place among `processes`, in order of rank.
+/// The process that stands for each rank now, with its index among `processes`, in order of rank.
 pub(super) fn current_ranks(
     launch: &Launch<'_>,
     processes: &[Process],
     stall_after: Duration,
 ) -> Vec<(usize, RankStatus)> {
     let mut by_rank = BTreeMap::<u32, Vec<(usize, &Life)>>::new();
-    for &(place, life) in &launch.members {
-        by_rank.entry(launch.rank_of(life)).or_default().push((place, life));
+    for &(index, life) in &launch.members {
+        by_rank.entry(launch.rank_of(life)).or_default().push((index, life));
     }
     let current = |mut holders: Vec<(usize, &Life)>| {
         // A forked child that has come and gone must not hide its parent, nor an idle one its hang.
@@ -125,7 +125,7 @@ pub(super) fn current_ranks(
         }
         let statuses = holders
             .into_iter()
-            .map(|(place, life)| (place, RankStatus::new(launch, life, &processes[place], stall_after)));
+            .map(|(index, life)| (index, RankStatus::new(launch, life, &processes[index], stall_after)));
         statuses.max_by_key(|(_, status)| status.state.urgency())
     };
     by_rank.into_values().filter_map(current).collect()
@@ -164,7 +164,8 @@ impl RankStatus {
         };
         let is_writer_silent = is_silent(Gauge::HeartbeatNs, SILENCE);
         let live_gauge = |gauge| live_ring.map(|ring| ring.gauge(gauge));
-        let (close, idle) = (process.tail.close.as_ref(), process.tail.idle.as_ref());
+        let close = process.tail.close.as_ref();
+        let idle = process.tail.idle.as_ref();
         Self {
             rank,
             replica: life.replica(),
@@ -189,7 +190,7 @@ impl RankStatus {
             paused: live_gauge(Gauge::Paused) == Some(1),
             writer_blocked: is_writer_silent || live_gauge(Gauge::WriteFailing) == Some(1),
             recent_phases: Vec::new(),
-            stage: life.open.groups.get("pp").copied(),
+            stage: life.open.pipeline_stage(),
         }
     }
 }

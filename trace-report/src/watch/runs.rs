@@ -9,9 +9,11 @@ use serde::Serialize;
 
 use super::rank::{RankState, RankStatus, current_ranks};
 use crate::error::ReadError;
+use crate::runs::catalog::{self, Catalog};
 use crate::runs::launch::{Launch, launches};
 use crate::runs::life::Ending;
-use crate::runs::{catalog, timestamp};
+use crate::runs::timestamp;
+use crate::source::{Disk, Source};
 
 /// The default of `watch`.
 const STALL_AFTER: Duration = Duration::from_secs(30);
@@ -40,18 +42,24 @@ pub struct Run {
     pub model: Option<String>,
 }
 
+/// [`Run::list`], from any source.
+pub fn list_runs(source: &dyn Source, paths: &[PathBuf]) -> Result<Vec<Run>, ReadError> {
+    let catalog = Catalog::new(source, paths)?;
+    let mut processes = catalog.processes()?;
+    processes.retain(|process| !process.segments.is_empty());
+    if processes.is_empty() {
+        return Err(catalog.nothing_found());
+    }
+    let lives = catalog::lives(&processes);
+    let describe =
+        |(index, launch)| Run::new(index + 1, launch, &current_ranks(launch, &processes, STALL_AFTER));
+    Ok(launches(&lives).iter().enumerate().rev().map(describe).collect())
+}
+
 impl Run {
     /// Newest first. It reads only the head and the tail of each file.
     pub fn list(paths: &[PathBuf]) -> Result<Vec<Self>, ReadError> {
-        let mut processes = catalog::processes(&catalog::files(paths)?, paths)?;
-        processes.retain(|process| !process.segments.is_empty());
-        if processes.is_empty() {
-            return Err(catalog::nothing_found(paths));
-        }
-        let lives = catalog::lives(&processes);
-        let describe =
-            |(at, launch)| Self::new(at + 1, launch, &current_ranks(launch, &processes, STALL_AFTER));
-        Ok(launches(&lives).iter().enumerate().rev().map(describe).collect())
+        list_runs(&Disk, paths)
     }
 
     fn new(number: usize, launch: &Launch<'_>, ranks: &[(usize, RankStatus)]) -> Self {

@@ -1,28 +1,26 @@
 //! Which launches in a folder are its servers of today.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 
 use crate::error::ReadError;
-use crate::runs::catalog::{self, Process};
+use crate::runs::catalog::{self, Catalog, Process};
 use crate::runs::launch::Launch;
 use crate::runs::life::Life;
 
 /// Every process that `watch` should know of.
-pub(super) fn processes(files: &[PathBuf], paths: &[PathBuf]) -> Result<Vec<Process>, ReadError> {
-    let mut processes = catalog::processes(files, paths)?;
+pub(super) fn processes(catalog: &Catalog<'_>) -> Result<Vec<Process>, ReadError> {
+    let mut processes = catalog.processes()?;
     // /dev/shm may hold other jobs' rings too.
     let with_files = processes.iter().filter(|process| !process.segments.is_empty());
     let runs: BTreeSet<_> = with_files.map(|process| process.open.run().to_owned()).collect();
     processes.retain(|process| runs.is_empty() || runs.contains(process.open.run()));
 
-    processes.extend(catalog::starting(files));
+    processes.extend(catalog.starting_processes());
     let lives = catalog::lives(&processes);
     let is_kept =
         |(process, life): (&Process, &Life)| !process.is_starting || stands_alone(life, &processes, &lives);
-    let mut kept = processes.iter().zip(&lives).map(is_kept).collect::<Vec<_>>().into_iter();
-    processes.retain(|_| kept.next() == Some(true));
-    Ok(processes)
+    let kept: Vec<_> = processes.iter().zip(&lives).map(is_kept).collect();
+    Ok(processes.into_iter().zip(kept).filter_map(|(process, is_kept)| is_kept.then_some(process)).collect())
 }
 
 /// Whether a starting process is not the front end, a helper or the earlier self of one that is shown.
@@ -44,10 +42,9 @@ fn took_over(new: &Launch<'_>, old: &Launch<'_>) -> bool {
     const MIN_SOLO_NS: u64 = 5 * MINUTE_NS;
     const MAX_OVERLAP_NS: u64 = 30 * MINUTE_NS;
     let start_ns = new.first().start_ns;
-    start_ns.saturating_sub(old.first().start_ns) >= MIN_SOLO_NS
-        && new.name() == old.name()
-        && !old.is_alive()
-        && (start_ns..=new.end_ns().min(start_ns.saturating_add(MAX_OVERLAP_NS))).contains(&old.end_ns())
+    let ran_alone_before = start_ns.saturating_sub(old.first().start_ns) >= MIN_SOLO_NS;
+    let handover = start_ns..=new.end_ns().min(start_ns.saturating_add(MAX_OVERLAP_NS));
+    new.name() == old.name() && ran_alone_before && !old.is_alive() && handover.contains(&old.end_ns())
 }
 
 pub(super) struct Server<'a, 'b> {

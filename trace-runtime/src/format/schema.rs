@@ -199,13 +199,20 @@ pub enum RowKind {
 }
 
 impl RowKind {
-    /// The kind of every row that has this phase.
+    /// The kind of every row that has this phase. It takes bytes, so that a parser need not check each
+    /// span's phase for UTF-8.
     #[inline]
-    pub fn of(phase: &str) -> Self {
-        match phase {
-            phase::CHUNK_BEGIN => Self::ChunkBegin,
-            phase::CHUNK_END => Self::ChunkEnd,
-            _ if !phase.starts_with(phase::TRACE_PREFIX) => Self::Span,
+    pub fn of(phase: &[u8]) -> Self {
+        if phase == phase::CHUNK_BEGIN.as_bytes() {
+            return Self::ChunkBegin;
+        }
+        if phase == phase::CHUNK_END.as_bytes() {
+            return Self::ChunkEnd;
+        }
+        if !phase.starts_with(phase::TRACE_PREFIX.as_bytes()) {
+            return Self::Span;
+        }
+        match str::from_utf8(phase).unwrap_or_default() {
             phase::TRACE_OPEN => Self::Open,
             phase::TRACE_CLOCK => Self::Clock,
             phase::TRACE_SKIP => Self::Skip,

@@ -61,7 +61,7 @@ impl Segment {
     /// Log rotation renames a file, and readers then no longer find it.
     pub(super) fn is_renamed(&self) -> bool {
         match (self.path.symlink_metadata(), self.file.metadata()) {
-            (Ok(named), Ok(ours)) => !is_same_file(&named, &ours),
+            (Ok(named), Ok(ours)) => ours.is_file() && !is_same_file(&named, &ours),
             (Err(error), _) => error.kind() == io::ErrorKind::NotFound,
             (Ok(_), Err(_)) => false,
         }

@@ -1,0 +1,182 @@
+//! Everything that makes a trace less than the whole story.
+
+mod wording;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::batches::{Batch, batches};
+use crate::model::control::{Gap, Open};
+use crate::model::last_seen::LastSeen;
+use crate::model::{Damage, Outcome, Recording, Trace};
+
+const MAX_LISTED_RANKS: usize = 8;
+
+enum Problem<'a> {
+    DamagedFile(&'a Damage),
+    MissingRanks {
+        first: Vec<u32>,
+        count: u64,
+        expected: u64,
+    },
+    InRank {
+        rank: u32,
+        hole: Hole<'a>,
+    },
+    /// The rank lacks chunks that the rest of its replica ran.
+    Disagreement {
+        rank: u32,
+        chunks: usize,
+        example: &'a str,
+    },
+    /// Each overlay's hash, with a rank that ran it.
+    MixedOverlays(BTreeMap<&'a str, u32>),
+}
+
+/// Something that one recording lacks.
+enum Hole<'a> {
+    Gap {
+        reason: &'a str,
+        gap: &'a Gap,
+    },
+    MissingSegment(u64),
+    NoOpen,
+    NoClose(NoClose<'a>),
+    MissingEvents(u64),
+    SpanCountDiffers {
+        written: u64,
+        found: u64,
+    },
+    /// They were counted, and no gap row says where.
+    LostSpans(u64),
+    CutChunks(usize),
+}
+
+/// What is known of why a recording has no `trace.close`.
+enum NoClose<'a> {
+    LostAtEnd(u64),
+    GaveUp { lost: u64 },
+    DiedAlone,
+    Seen(&'a LastSeen),
+    Running,
+    RingNotFound(&'a Path),
+    Unknown,
+}
+
+impl Trace {
+    /// What is missing or inconsistent, one sentence each. A complete trace has none.
+    pub fn problems(&self) -> Vec<String> {
+        sentences(self, &batches(self))
+    }
+
+    /// The problem that some of the run's ranks have no file here, if it is so.
+    pub fn missing_ranks(&self) -> Option<String> {
+        Some(missing_ranks(self)?.to_string())
+    }
+}
+
+/// [`Trace::problems`], for a caller that has the batches already.
+pub(crate) fn sentences(trace: &Trace, batches: &[Batch<'_>]) -> Vec<String> {
+    let mut problems: Vec<_> = trace.damage.iter().map(Problem::DamagedFile).collect();
+    problems.extend(missing_ranks(trace));
+    for recording in &trace.recordings {
+        problems
+            .extend(holes(recording).into_iter().map(|hole| Problem::InRank { rank: recording.rank, hole }));
+    }
+    problems.extend(disagreements(trace, batches));
+    problems.extend(mixed_overlays(trace));
+    problems.iter().map(Problem::to_string).collect()
+}
+
+fn missing_ranks(trace: &Trace) -> Option<Problem<'_>> {
+    let ranks = trace.ranks();
+    let expected: u64 = trace.expected_ranks.iter().map(|range| u64::from(range.end - range.start)).sum();
+    let present: usize = trace.expected_ranks.iter().map(|range| ranks.range(range.clone()).count()).sum();
+    let count = expected - present as u64;
+    if count == 0 {
+        return None;
+    }
+    let missing = trace.expected_ranks.iter().cloned().flatten().filter(|rank| !ranks.contains(rank));
+    Some(Problem::MissingRanks { first: missing.take(MAX_LISTED_RANKS).collect(), count, expected })
+}
+
+fn disagreements<'a>(trace: &Trace, batches: &[Batch<'a>]) -> Vec<Problem<'a>> {
+    let by_rank: Vec<_> = trace.recordings.chunk_by(|a, b| a.rank == b.rank).collect();
+    let mut lacking = BTreeMap::<u32, (usize, &str)>::new();
+    for batch in batches.iter().filter(|batch| !batch.is_on_every_rank) {
+        let chunk = batch.chunk();
+        let first_member = chunk.identity.split(' ').next().unwrap_or_default();
+        let replica = batch.replica();
+        for recordings in by_rank.iter().filter(|recordings| recordings[0].replica() == replica) {
+            let rank = recordings[0].rank;
+            if !batch.has_rank(rank) && !recordings.iter().any(|recording| recording.omits(chunk.step)) {
+                let (chunks, _) = lacking.entry(rank).or_insert((0, first_member));
+                *chunks += 1;
+            }
+        }
+    }
+    lacking
+        .into_iter()
+        .map(|(rank, (chunks, example))| Problem::Disagreement { rank, chunks, example })
+        .collect()
+}
+
+fn mixed_overlays(trace: &Trace) -> Option<Problem<'_>> {
+    let mut overlays = BTreeMap::new();
+    for recording in &trace.recordings {
+        if let Some(open) = &recording.open {
+            overlays.entry(open.overlay.as_deref().unwrap_or("none")).or_insert(recording.rank);
+        }
+    }
+    (overlays.len() > 1).then_some(Problem::MixedOverlays(overlays))
+}
+
+fn holes(recording: &Recording) -> Vec<Hole<'_>> {
+    let mut holes: Vec<_> = recording.gaps.iter().map(|(reason, gap)| Hole::Gap { reason, gap }).collect();
+    holes.extend(missing_segment(recording).map(Hole::MissingSegment));
+    let found = recording.span_count;
+    match (&recording.open, recording.final_counts()) {
+        (Some(open), None) => holes.extend(why_unclosed(recording, open).map(Hole::NoClose)),
+        (None, Some(_)) => holes.push(Hole::NoOpen),
+        (None, None) => holes.extend(missing_events(&recording.events).map(Hole::MissingEvents)),
+        (Some(open), Some(close)) if close.written.checked_sub(open.written) != Some(found) => {
+            holes.push(Hole::SpanCountDiffers { written: close.written.saturating_sub(open.written), found });
+        }
+        (Some(open), Some(close)) if close.lost > open.lost && holes.is_empty() => {
+            holes.push(Hole::LostSpans(close.lost - open.lost));
+        }
+        (Some(_), Some(_)) => {}
+    }
+    let cut = recording.chunks.iter().filter(|chunk| !chunk.has_begin_and_end());
+    let cut = cut.filter(|chunk| !recording.began_in_expired_segment(chunk.step)).count();
+    if cut > 0 {
+        holes.push(Hole::CutChunks(cut));
+    }
+    holes
+}
+
+fn missing_segment(recording: &Recording) -> Option<u64> {
+    let mut neighbours = recording.segments.iter().zip(recording.segments.iter().skip(1));
+    neighbours.find(|&(this, next)| next - this > 1).map(|(this, _)| this + 1)
+}
+
+/// `None` if nothing is missing all the same.
+fn why_unclosed<'a>(recording: &'a Recording, open: &'a Open) -> Option<NoClose<'a>> {
+    if let Some(spans) = recording.lost_at_end {
+        return Some(NoClose::LostAtEnd(spans));
+    }
+    Some(match (recording.outcome, &recording.last_seen) {
+        (Outcome::Stopped, _) => return None,
+        (Outcome::GaveUp { lost }, _) => NoClose::GaveUp { lost },
+        (Outcome::DiedAlone, _) => NoClose::DiedAlone,
+        (_, Some(seen)) => NoClose::Seen(seen),
+        (Outcome::Running, None) => NoClose::Running,
+        (Outcome::Other, None) => open.flight.as_deref().map_or(NoClose::Unknown, NoClose::RingNotFound),
+    })
+}
+
+/// Flat rows have no close row, but their spans are numbered.
+fn missing_events(events: &[u64]) -> Option<u64> {
+    let missing = (events.last()? - events.first()?) - (events.len() as u64 - 1);
+    (missing > 0).then_some(missing)
+}

@@ -1,0 +1,7 @@
+//! Decides what an answer's figures mean: what is worth saying, and who is to blame. The results are
+//! data, which the command puts into words.
+
+pub(crate) mod diff;
+mod peers;
+pub(crate) mod report;
+pub(crate) mod status;

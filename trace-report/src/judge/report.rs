@@ -1,0 +1,159 @@
+//! What stands out in a report.
+
+use trace_runtime::__private::schema::phase::CHUNK_TOTAL;
+
+pub use super::peers::Excess;
+use super::peers::{excesses, largest};
+use crate::analysis::collectives::Straggler;
+use crate::analysis::growth::Growth;
+use crate::analysis::phases::PhaseSummary;
+use crate::analysis::rates::LaunchBound;
+use crate::analysis::request::RequestPath;
+use crate::analysis::slow_chunks::SlowChunk;
+use crate::model::plans::Plans;
+use crate::model::{Clock, Layer};
+use crate::report::Report;
+
+/// Less of the chunks' time than this is not worth a finding.
+const NOTABLE_SHARE: f64 = 0.02;
+/// More of the chunks' time than this should have a probe.
+const MAX_UNCOVERED_SHARE: f64 = 0.1;
+/// A slow layer is past both: these multiples of the other layers' self time, and of their median span.
+const SLOW_LAYER_SELF_TIME: f64 = 1.3;
+const SLOW_LAYER_MEDIAN: f64 = 1.15;
+
+/// Something that a report's reader should know first.
+#[allow(missing_docs)]
+pub enum Finding<'a> {
+    /// The request that the filter follows.
+    Request(&'a RequestPath),
+    /// `phase` failed most often.
+    Failures {
+        phase: &'a PhaseSummary,
+        all_failed: usize,
+    },
+    /// The probe with the most self time.
+    CostliestPhase(&'a PhaseSummary),
+    /// The phase that grows fastest with the prefix.
+    Growth(&'a Growth),
+    /// `cause` is the phase in which the rank loses the time, if one accounts for enough of it.
+    Straggler {
+        straggler: &'a Straggler,
+        cause: Option<Excess<'a, u32>>,
+    },
+    SlowLayer(Excess<'a, &'a Layer>),
+    LaunchBound(&'a LaunchBound),
+    SlowChunk(&'a SlowChunk),
+    /// The indexer's planner had to split or overflow.
+    Planner(Plans),
+    /// Much of `chunk.total` is its own self time.
+    Uncovered(&'a PhaseSummary),
+}
+
+/// At most one of each kind.
+pub fn findings(report: &Report) -> Vec<Finding<'_>> {
+    // The GPU's phases come first, and its clock tells most.
+    let clock = report.phases.first().map_or(Clock::Host, |phase| phase.clock);
+    let judge = Judge { report, clock };
+    let all = [
+        report.request.as_ref().map(Finding::Request),
+        judge.failures(),
+        judge.costliest_phase(),
+        judge.growth(),
+        judge.straggler(),
+        judge.slow_layer(),
+        judge.launch_bound(),
+        report.slow_chunks.first().map(Finding::SlowChunk),
+        judge.planner(),
+        judge.uncovered(),
+    ];
+    all.into_iter().flatten().collect()
+}
+
+struct Judge<'a> {
+    report: &'a Report,
+    clock: Clock,
+}
+
+impl<'a> Judge<'a> {
+    fn phases(&self) -> impl Iterator<Item = &'a PhaseSummary> {
+        self.report.phases.iter().filter(|phase| phase.clock == self.clock)
+    }
+
+    fn is_notable(&self, ms: f64) -> bool {
+        let all_ms = match self.report.chunk_ms.get(&self.clock) {
+            Some(&chunk_ms) => chunk_ms,
+            None => self.phases().map(|phase| phase.self_ms).sum(),
+        };
+        ms > 0.0 && ms >= NOTABLE_SHARE * all_ms
+    }
+
+    fn failures(&self) -> Option<Finding<'a>> {
+        let failing = self.report.phases.iter().filter(|phase| phase.failed > 0);
+        // Of those that failed equally often, the cheapest is the innermost, where the error began.
+        let phase = failing.clone().max_by_key(|phase| phase.failed)?;
+        Some(Finding::Failures { phase, all_failed: failing.map(|phase| phase.failed).sum() })
+    }
+
+    fn costliest_phase(&self) -> Option<Finding<'a>> {
+        let probes = self.phases().filter(|phase| phase.phase != CHUNK_TOTAL);
+        probes.max_by(|a, b| a.self_ms.total_cmp(&b.self_ms)).map(Finding::CostliestPhase)
+    }
+
+    fn growth(&self) -> Option<Finding<'a>> {
+        let fastest = self.report.growth.first()?;
+        let ranges = &self.report.by_prefix;
+        let chunks: usize = ranges.iter().map(|range| range.chunks).sum();
+        let prefix_span = (ranges.last()?.max_prefix_tokens - ranges.first()?.min_prefix_tokens) as f64;
+        let added_ms = fastest.self_ms_per_100k_prefix * prefix_span / 1e5 * chunks as f64;
+        self.is_notable(added_ms).then_some(Finding::Growth(fastest))
+    }
+
+    /// Some rank is always last, so this names one only if it causes most of the waiting.
+    fn straggler(&self) -> Option<Finding<'a>> {
+        let (worst, others) = self.report.stragglers.split_first()?;
+        let next = others.iter().find(|other| other.clock == worst.clock);
+        let next_ms = next.map_or(0.0, |next| next.caused_wait_ms);
+        let stands_out = worst.caused_wait_ms >= 2.0 * next_ms;
+        let matters = worst.clock != self.clock || self.is_notable(worst.caused_wait_ms - next_ms);
+        (stands_out && matters).then(|| Finding::Straggler { straggler: worst, cause: self.why_late(worst) })
+    }
+
+    fn why_late(&self, straggler: &Straggler) -> Option<Excess<'a, u32>> {
+        let ranks = self.report.by_rank.iter().map(|rank| (rank.rank, &rank.phases[..]));
+        let own = excesses(ranks, self.clock).into_iter().filter(|excess| excess.owner == straggler.rank);
+        let cause = largest(own)?;
+        // Every rank waits for as long as this one is delayed.
+        let explained_wait_ms = cause.ms() * self.report.ranks.len() as f64;
+        (explained_wait_ms > straggler.caused_wait_ms / 4.0).then_some(cause)
+    }
+
+    /// The median span must be slow too, since one slow start-up would otherwise blame layer 0.
+    fn slow_layer(&self) -> Option<Finding<'a>> {
+        let layers = self.report.by_layer.iter().map(|layer| (&layer.layer, &layer.phases[..]));
+        let is_slow = |excess: &Excess<'_, _>| {
+            excess.peers >= 2
+                && excess.phase.self_ms >= SLOW_LAYER_SELF_TIME * excess.usual_ms
+                && excess.phase.median_ms >= SLOW_LAYER_MEDIAN * excess.usual_median_ms
+        };
+        let worst = largest(excesses(layers, self.clock).into_iter().filter(is_slow))?;
+        // One layer is a small part of a model, so half the usual share is enough.
+        self.is_notable(2.0 * worst.ms()).then_some(Finding::SlowLayer(worst))
+    }
+
+    fn launch_bound(&self) -> Option<Finding<'a>> {
+        let worst = self.report.launch_bound.first()?;
+        self.is_notable(worst.self_ms).then_some(Finding::LaunchBound(worst))
+    }
+
+    fn planner(&self) -> Option<Finding<'a>> {
+        let plans = self.report.plans?;
+        let events = plans.workspace_exceeded + plans.workspace_group_split + plans.query_subchunked;
+        (events > 0).then_some(Finding::Planner(plans))
+    }
+
+    fn uncovered(&self) -> Option<Finding<'a>> {
+        let total = self.phases().find(|phase| phase.phase == CHUNK_TOTAL)?;
+        (total.self_ms > MAX_UNCOVERED_SHARE * total.total_ms).then_some(Finding::Uncovered(total))
+    }
+}

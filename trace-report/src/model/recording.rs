@@ -1,0 +1,116 @@
+//! What one rank of one process wrote.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
+use foldhash::{HashMap, HashSet};
+
+use super::control::{Close, Gap, Open};
+use super::last_seen::LastSeen;
+use super::names::Name;
+use super::plans::Plans;
+use super::{Chunk, LayerId, PhaseKey, PhaseStats, SizeStats};
+
+pub(crate) type StatsByPhase = HashMap<(PhaseKey, Option<LayerId>), PhaseStats>;
+
+#[derive(Default)]
+pub(crate) struct Recording {
+    /// Where its rows are.
+    pub(crate) line_ranges: Vec<LineRange>,
+    /// It differs from `written_rank` in a replica that counts its ranks from 0.
+    pub(crate) rank: u32,
+    pub(crate) written_rank: u32,
+    pub(crate) run: String,
+    /// That of its earliest segment. Flat rows have none.
+    pub(crate) open: Option<Open>,
+    pub(crate) close: Option<Close>,
+    /// Its last row, if that is `trace.idle`.
+    pub(crate) idle: Option<Close>,
+    pub(crate) lost_at_end: Option<u64>,
+    pub(crate) outcome: Outcome,
+    pub(crate) segments: BTreeSet<u64>,
+    pub(crate) copied_segments: usize,
+    pub(crate) last_host_ns: u64,
+    pub(crate) span_count: u64,
+    /// The event numbers of its spans, for flat rows only.
+    pub(crate) events: Vec<u64>,
+    /// In order of their steps.
+    pub(crate) chunks: Vec<Chunk>,
+    pub(crate) phase_stats: StatsByPhase,
+    pub(crate) size_stats: HashMap<(PhaseKey, Name), SizeStats>,
+    pub(crate) plans: Plans,
+    /// The phases that have a row, selected or not.
+    pub(crate) fired: HashSet<Name>,
+    /// Added up by reason.
+    pub(crate) gaps: BTreeMap<String, Gap>,
+    /// A phase, and why it was not timed.
+    pub(crate) skips: BTreeSet<(String, String)>,
+    /// Steps at which recording was paused (true) or resumed.
+    pub(crate) pauses: BTreeSet<(u64, bool)>,
+    pub(crate) last_seen: Option<LastSeen>,
+}
+
+/// What became of a recording's process, where that explains a missing `trace.close`.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Running,
+    /// It was killed while idle, with the rest of its server.
+    Stopped,
+    /// It was killed while idle, and the rest went on.
+    DiedAlone,
+    /// It ended while it could not write. Its ring has counted this many spans as lost.
+    GaveUp {
+        lost: u64,
+    },
+    #[default]
+    Other,
+}
+
+/// Lines of a file, among which those of the recording's rank are its own.
+pub(crate) struct LineRange {
+    /// An index into the trace's files.
+    pub(crate) file: usize,
+    pub(crate) lines: RangeInclusive<u64>,
+}
+
+impl Recording {
+    pub(crate) fn replica(&self) -> Option<u32> {
+        self.open.as_ref()?.replica()
+    }
+
+    pub(crate) fn pipeline_stage(&self) -> Option<u32> {
+        self.open.as_ref()?.pipeline_stage()
+    }
+
+    pub(crate) fn chunk(&self, step: u64) -> Option<&Chunk> {
+        let index = self.chunks.binary_search_by_key(&step, |chunk| chunk.step).ok()?;
+        Some(&self.chunks[index])
+    }
+
+    /// Its last counts, if they are final.
+    pub(crate) fn final_counts(&self) -> Option<&Close> {
+        self.close.as_ref().or(self.idle.as_ref().filter(|_| self.outcome == Outcome::Stopped))
+    }
+
+    fn has_expired_segments(&self) -> bool {
+        self.segments.first().is_some_and(|&first| first > 0)
+    }
+
+    /// A rank's first chunk loads kernels and fills caches.
+    pub(crate) fn is_first(&self, chunk: &Chunk) -> bool {
+        !self.has_expired_segments() && self.chunks.first().is_some_and(|first| first.step == chunk.step)
+    }
+
+    /// Whether the step comes before the first chunk that is known to be here whole.
+    pub(crate) fn began_in_expired_segment(&self, step: u64) -> bool {
+        let first_whole = || self.chunks.iter().find(|chunk| chunk.has_begin_and_end());
+        self.has_expired_segments() && first_whole().is_none_or(|first| step < first.step)
+    }
+
+    /// Whether it has a reason to lack this step.
+    pub(crate) fn omits(&self, step: u64) -> bool {
+        let latest_switch = self.pauses.range(..=(step, true)).next_back();
+        let was_paused = latest_switch.is_some_and(|&(_, is_paused)| is_paused);
+        was_paused || self.began_in_expired_segment(step)
+    }
+}

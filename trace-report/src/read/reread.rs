@@ -1,0 +1,53 @@
+//! Reads a recording's rows a second time, whole, since a trace does not keep them.
+
+use std::io;
+
+use trace_runtime::__private::schema::key;
+
+use crate::model::{LineRange, Recording, Trace};
+use crate::row::json::{self, Object};
+use crate::source::{Blocks, lines};
+
+/// Each row has the rank that the trace knows its recording by.
+pub(crate) fn for_each_row(
+    trace: &Trace,
+    recording: &Recording,
+    mut visit: impl FnMut(Object) -> io::Result<()>,
+) -> io::Result<()> {
+    for range in &recording.line_ranges {
+        for_each_line(trace, range, |line| {
+            // A line that cannot be read is among the problems already.
+            let Ok(mut row) = json::object(line) else { return Ok(()) };
+            if row.get(key::RANK).is_none_or(|rank| *rank != recording.written_rank) {
+                return Ok(());
+            }
+            row.insert(key::RANK.into(), recording.rank.into());
+            visit(row)
+        })?;
+    }
+    Ok(())
+}
+
+fn for_each_line(
+    trace: &Trace,
+    range: &LineRange,
+    mut visit: impl FnMut(&[u8]) -> io::Result<()>,
+) -> io::Result<()> {
+    let file = &trace.files[range.file];
+    if !trace.source.is_file(file) {
+        let cause = "an export reads it twice, and it is a pipe or has just expired; export from a copy";
+        return Err(io::Error::other(format!("{}: {cause}", file.display())));
+    }
+    let mut blocks = Blocks::open(&*trace.source, file)?;
+    let mut block = Vec::new();
+    let mut number = 0;
+    while number < *range.lines.end() && blocks.next_into(&mut block) {
+        for line in lines(&block) {
+            number += 1;
+            if range.lines.contains(&number) {
+                visit(line)?;
+            }
+        }
+    }
+    Ok(())
+}
