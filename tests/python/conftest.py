@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from support import Workspace
 from workers import Host
@@ -9,6 +11,13 @@ def pytest_addoption(parser):
     parser.addoption(
         "--engines", action="store_true", help="also run the slow tests on real engines and tools"
     )
+
+
+def pytest_configure():
+    # Under nohup or in a background job these are ignored, and the processes that tests signal would be too.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(config, items):
