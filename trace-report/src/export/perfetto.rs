@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
-use trace_runtime::__private::schema::{key, phase};
+use trace_runtime::__private::schema::{RowKind, key, phase};
 
 use super::rows::{Selected, for_each_selected};
 use super::stacking::{Slice, stack};
@@ -114,7 +114,11 @@ fn readable(json: &str) -> String {
 fn gather(trace: &Trace) -> io::Result<BTreeMap<(usize, Track), Vec<Slice>>> {
     let offsets = alignment::offsets_ns(trace);
     let mut tracks = BTreeMap::<_, Vec<_>>::new();
-    for_each_selected(trace, |Selected { index, chunk, phase, row, .. }| {
+    for_each_selected(trace, |Selected { index, chunk, phase, kind, row, .. }| {
+        // A chunk's fields may be named like a span's times.
+        if kind != RowKind::Span {
+            return Ok(());
+        }
         let timings = [host_timing(&row), gpu_timing(&row)];
         let args = arguments(row, chunk.filter(|_| phase == phase::CHUNK_TOTAL));
         let name = Value::from(phase);
