@@ -14,7 +14,8 @@ impl DoubleFolder {
     /// The copy lacks the `without` symbols, as an older driver would.
     pub fn new(without: &[&str]) -> Self {
         let built = std::env::current_exe().unwrap().with_file_name("libcuda_double.so");
-        let (folder, mut bytes) = (TempDir::new().unwrap(), std::fs::read(built).unwrap());
+        let folder = TempDir::new().unwrap();
+        let mut bytes = std::fs::read(built).unwrap();
         for symbol in without {
             let name = format!("\0{symbol}\0");
             let at = bytes.windows(name.len()).position(|window| window == name.as_bytes()).unwrap();

@@ -29,7 +29,6 @@ pub struct Planted {
 
 impl Default for Planted {
     fn default() -> Self {
-        let (slowdown, on_gpu) = (|_: &str, _, _, _, _| 1.0, false);
         Self {
             seed: 1,
             ranks: 2,
@@ -40,8 +39,8 @@ impl Default for Planted {
             noise: 0.05,
             drift: 0.0,
             spikes: 0.0,
-            slowdown,
-            on_gpu,
+            slowdown: |_, _, _, _, _| 1.0,
+            on_gpu: false,
         }
     }
 }
@@ -74,7 +73,8 @@ impl Rank {
     }
 
     fn close(&mut self, phase: &str, (event, start_ms): (u64, f64), keys: std::fmt::Arguments<'_>) {
-        let (ms, start_ns) = (self.now_ms - start_ms, self.ns(start_ms));
+        let ms = self.now_ms - start_ms;
+        let start_ns = self.ns(start_ms);
         let times = match self.on_gpu {
             true => format!(
                 r#"{},"wall_ms":{:.6},"cuda_ms":{ms:.6},"cuda_start_ns":{start_ns},"stream":7"#,
@@ -103,21 +103,26 @@ impl Planted {
     }
 
     pub fn files(&self) -> Vec<String> {
-        let (mut random, on_gpu) = (Rng::with_seed(self.seed), self.on_gpu);
+        let mut random = Rng::with_seed(self.seed);
+        let on_gpu = self.on_gpu;
         let mut ranks: Vec<_> = (0..self.ranks)
             .map(|number| Rank { text: String::new(), number, now_ms: 0.0, events: 0, on_gpu })
             .collect();
         for rank in &mut ranks {
             // The wall clocks are 30 ms apart.
-            let (number, start_ns, unix_ns) =
-                (rank.number, rank.ns(0.0), 1_800_000_000_000_000_000 + 30_000_000 * rank.number as u64);
+            let number = rank.number;
+            let start_ns = rank.ns(0.0);
+            let unix_ns = 1_800_000_000_000_000_000 + 30_000_000 * rank.number as u64;
             let place = format!(
                 r#""host":"n{number}","unix_ns":{unix_ns},"host_start_ns":{start_ns},"world_size":{}"#,
                 self.ranks
             );
             rank.row("trace.open", format_args!(r#""format":1,"run":"planted","pid":1,{place}"#));
         }
-        let (mut request, mut prefix, mut length, mut mood) = (0, 0, 0, normal(&mut random));
+        let mut request = 0;
+        let mut prefix = 0;
+        let mut length = 0;
+        let mut mood = normal(&mut random);
         for step in 0..self.chunks {
             if prefix == length {
                 (request, prefix, length) =
@@ -162,18 +167,16 @@ impl Planted {
             ("mlp".into(), Self::MLP_MS * tokens),
         ];
         phases.extend((0..self.extra_phases).map(|number| (format!("extra{number}"), tokens)));
-        let (totals, mut spike) = (
-            Vec::from_iter(ranks.iter_mut().map(Rank::open)),
-            if random.f64() < self.spikes { 20.0 } else { 1.0 },
-        );
+        let totals = Vec::from_iter(ranks.iter_mut().map(Rank::open));
+        let mut spike = if random.f64() < self.spikes { 20.0 } else { 1.0 };
         let chunk = totals[0].0;
         for layer in 0..self.layers {
             let layers: Vec<_> = ranks.iter_mut().map(Rank::open).collect();
             let inside = format!(r#""step":{step},"parent":{},"layer":{layer}"#, layers[0].0);
             for rank in ranks.iter_mut() {
                 for (phase, ms) in &phases {
-                    let (span, factor) =
-                        (rank.open(), (self.slowdown)(phase, rank.number, layer, step, prefix));
+                    let span = rank.open();
+                    let factor = (self.slowdown)(phase, rank.number, layer, step, prefix);
                     rank.now_ms += ms
                         * factor
                         * std::mem::replace(&mut spike, 1.0)

@@ -29,7 +29,8 @@ impl Process {
     /// A process with `PREFILL_TRACE=1` and a trace folder of its own.
     pub fn traced() -> Self {
         let test = std::thread::current().name().unwrap().to_owned();
-        let (mut command, folder) = (Command::new(std::env::current_exe().unwrap()), TempDir::new().unwrap());
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        let folder = TempDir::new().unwrap();
         command.args(["--exact", &test, "--nocapture"]).env_clear().current_dir(folder.path());
         command.env("PREFILL_TRACE", "1").env("PREFILL_TRACE_DIR", folder.path().join("trace"));
         Self { command, folder, _double: None }

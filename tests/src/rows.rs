@@ -22,8 +22,8 @@ impl Trace {
             files.iter().map(|file| std::fs::read_to_string(file).unwrap_or_default()).collect();
         let lines =
             texts.iter().flat_map(|text| text.split_inclusive('\n')).filter(|line| line.ends_with('\n'));
-        let (rows, text) =
-            (lines.map(|line| serde_json::from_str(line).expect(line)).collect(), texts.concat());
+        let rows = lines.map(|line| serde_json::from_str(line).expect(line)).collect();
+        let text = texts.concat();
         Self { files, text, rows }
     }
 

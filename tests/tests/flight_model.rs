@@ -70,7 +70,8 @@ fn a_span_that_another_thread_ends_is_not_reused_before_that() {
     loom::model(|| {
         let shared = words();
         Slot(&*shared).begin([1], &[1]);
-        let (ender, reader) = (shared.clone(), shared.clone());
+        let ender = shared.clone();
+        let reader = shared.clone();
         let threads = [thread::spawn(move || Slot(&*ender).end(101)), thread::spawn(move || check(&*reader))];
         let is_reused = Slot(&*shared).is_free();
         if is_reused {

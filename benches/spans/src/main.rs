@@ -34,7 +34,11 @@ fn bursts<T: Tracer>(threads: usize) -> Value {
     };
     // The barrier makes the threads' bursts overlap.
     let barrier = std::sync::Barrier::new(threads);
-    let work = || Vec::from_iter((0..BURSTS).inspect(|_| _ = barrier.wait()).map(burst));
+    let burst_together = |number| {
+        barrier.wait();
+        burst(number)
+    };
+    let work = || Vec::from_iter((0..BURSTS).map(burst_together));
     let all = std::thread::scope(|scope| {
         let workers = Vec::from_iter((0..threads).map(|_| scope.spawn(work)));
         workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()

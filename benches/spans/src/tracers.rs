@@ -43,7 +43,8 @@ impl Reporter for JsonLines {
     fn report(&mut self, spans: Vec<SpanRecord>) {
         for SpanRecord { name, span_id, parent_id, begin_time_unix_ns, duration_ns, properties, .. } in &spans
         {
-            let (event, parent) = (span_id.0, parent_id.0);
+            let event = span_id.0;
+            let parent = parent_id.0;
             write!(self.0, r#"{{"phase":"{name}","event":{event},"parent":{parent},"#).unwrap();
             write!(self.0, r#""start_ns":{begin_time_unix_ns},"ns":{duration_ns}"#).unwrap();
             properties.iter().for_each(|(key, value)| write!(self.0, r#","{key}":{value}"#).unwrap());

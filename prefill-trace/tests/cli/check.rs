@@ -12,8 +12,8 @@ fn a_complete_trace_passes_however_its_files_are_named() {
 
 #[test]
 fn each_kind_of_damage_fails_and_is_named() {
-    let (good, without) =
-        (text(&rank(1)), |line: usize| text(&[&rank(1)[..line], &rank(1)[line + 1..]].concat()));
+    let good = text(&rank(1));
+    let without = |line: usize| text(&[&rank(1)[..line], &rank(1)[line + 1..]].concat());
     let gap = json!({"phase": "trace.gap", "rank": 1, "reason": "queue_full", "spans": 41});
     for (second_file, message) in [
         (String::new(), "missing rank 1 of 2"),

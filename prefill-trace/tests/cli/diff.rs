@@ -80,7 +80,8 @@ fn repeated_runs_tell_a_slower_machine_from_a_slower_phase() {
         |_, _, _, _, _| 0.97,
         |_, _, _, _, _| 1.0,
     ];
-    let (folder, mut arguments) = (planted(&[]), String::new());
+    let folder = planted(&[]);
+    let mut arguments = String::new();
     for (slowdown, seed) in machines.into_iter().zip(0..) {
         let base = Planted { seed, chunks: 60, slowdown, ..Planted::default() };
         let new = Planted {

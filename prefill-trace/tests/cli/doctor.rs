@@ -5,7 +5,8 @@ use crate::{Ran, run_with};
 
 /// Runs against the double, so the results are the same on a machine that has a GPU.
 fn doctor(arguments: &str, variables: &[(&str, &str)]) -> Ran {
-    let (double, folder) = (DoubleFolder::new(&[]), tempfile::tempdir().unwrap());
+    let double = DoubleFolder::new(&[]);
+    let folder = tempfile::tempdir().unwrap();
     let driver = [("LD_LIBRARY_PATH", double.path().to_str().unwrap()), ("CUDA_DOUBLE_PROGRAM", "1")];
     let ran = run_with(folder.path(), arguments, &[&driver, variables].concat());
     assert!(!ran.stderr.contains("VIOLATION"), "{}", ran.stderr);

@@ -52,7 +52,8 @@ fn a_mistake_is_an_error_with_its_file_and_line() {
 
 #[test]
 fn utf16_is_read_and_another_encoding_is_named_by_its_line() {
-    let (folder, text) = (TempDir::new().unwrap(), "\u{feff}A=1\r\nB=café\r\n");
+    let folder = TempDir::new().unwrap();
+    let text = "\u{feff}A=1\r\nB=café\r\n";
     let read = |bytes: Vec<u8>| {
         std::fs::write(folder.path().join("é.env"), bytes).unwrap();
         crate::run(folder.path(), "env é.env --format json")
@@ -199,8 +200,8 @@ fn text_stays_text_and_the_key_goes_by_name_in_every_dialect() {
     assert_eq!(printed, [AWKWARD, "/y=/t", "from the shell"]);
 
     let (docker, dir) = awkward("docker");
-    let (words, in_csv) =
-        (words_printed_by(&format!("printf '%s\\0' {}", docker.stdout)), dir.replace('"', "\"\""));
+    let words = words_printed_by(&format!("printf '%s\\0' {}", docker.stdout));
+    let in_csv = dir.replace('"', "\"\"");
     let writable = format!("type=bind,\"source={in_csv}\",\"target={in_csv}\"");
     for word in
         [&format!("A={AWKWARD}"), "PREFILL_TRACE_KEY", "type=bind,source=/y,target=/t,readonly", &writable]
@@ -209,8 +210,8 @@ fn text_stays_text_and_the_key_goes_by_name_in_every_dialect() {
     }
 
     let (compose, dir) = awkward("compose");
-    let (service, doubled) =
-        (compose.json()["services"]["engine"].take(), |text: &str| Value::from(text.replace('$', "$$")));
+    let service = compose.json()["services"]["engine"].take();
+    let doubled = |text: &str| Value::from(text.replace('$', "$$"));
     assert_eq!(
         (&service["environment"]["A"], service["environment"].get("PREFILL_TRACE_KEY")),
         (&doubled(AWKWARD), Some(&Value::Null))

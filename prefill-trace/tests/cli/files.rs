@@ -38,9 +38,10 @@ fn rewritten(text: &str, change: impl Fn(&mut serde_json::Map<String, Value>)) -
 #[test]
 fn every_way_of_saving_gives_the_same_report() {
     let files = Planted { chunks: 12, ..Planted::default() }.files();
-    let (clean, each) = (files.concat(), |change: &dyn Fn(&[u8]) -> Vec<u8>| {
+    let clean = files.concat();
+    let each = |change: &dyn Fn(&[u8]) -> Vec<u8>| {
         Vec::from_iter(files.iter().flat_map(|text| change(text.as_bytes())))
-    });
+    };
     let utf16 = |order: fn(u16) -> [u8; 2]| {
         Vec::from_iter(format!("\u{feff}{}", clean.replace('\n', "\r\n")).encode_utf16().flat_map(order))
     };
@@ -152,10 +153,8 @@ fn a_reader_that_leaves_early_is_no_error_and_there_is_no_colour() {
 fn the_trace_of_the_first_release_still_opens_whole() {
     let fixtures = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/format-1");
     assert_eq!(run(&fixtures, "check trace").code, 0);
-    let (report, then) = (
-        run(&fixtures, "report trace --json").json(),
-        std::fs::read_to_string(fixtures.join("report.json")).unwrap(),
-    );
+    let report = run(&fixtures, "report trace --json").json();
+    let then = std::fs::read_to_string(fixtures.join("report.json")).unwrap();
     let then: Value = then.parse().unwrap();
     for key in ["ranks", "chunks", "never_fired", "skipped", "plans"] {
         assert_eq!(report[key], then[key], "{key}");

@@ -36,7 +36,8 @@ fn a_straggler_is_named_with_its_phase_and_the_wait_that_it_caused() {
     );
     let usual_ms = of_phase(&report["by_rank"][0]["phases"], "mlp")["total_ms"].as_f64().unwrap();
     assert_near(&report["stragglers"][0]["caused_wait_ms"], 3.0 * 0.5 * usual_ms, 0.03);
-    let (all_reduce, calls) = (&report["collectives"][0], 120.0 * 4.0);
+    let all_reduce = &report["collectives"][0];
+    let calls = 120.0 * 4.0;
     assert_near(&all_reduce["transfer_ms"], 4.0 * calls * Planted::ALL_REDUCE_MS, 1e-4);
     let total_ms = of_phase(&report["phases"], "collective.all_reduce")["total_ms"].as_f64().unwrap();
     assert_near(&all_reduce["wait_ms"], total_ms - 4.0 * calls * Planted::ALL_REDUCE_MS, 1e-4);

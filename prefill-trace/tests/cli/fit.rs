@@ -35,7 +35,8 @@ fn a_planted_slope_is_recovered_despite_spikes_and_predicts_a_longer_prompt() {
         0.02,
     );
     assert!(of_phase(&fit["phases"], "mlp")["ms_per_100k_prefix"].as_f64().unwrap().abs() < 0.5);
-    let (prediction, chunks) = (&fit["prediction"], 400_000.0 / Planted::CHUNK_TOKENS as f64);
+    let prediction = &fit["prediction"];
+    let chunks = 400_000.0 / Planted::CHUNK_TOKENS as f64;
     assert_eq!(json!([prediction["extrapolation"], prediction["dominant_phase"]]), json!([true, "indexer"]));
     assert_near(
         &prediction["total_ms"],

@@ -139,10 +139,12 @@ fn no_damage_to_a_flight_ring_makes_a_command_panic() {
     });
     eventually(|| testkit::Trace::read(job.folder.path()).count("s") == 200);
     job.kill(0);
-    let (ring, mut named_inner) = (job.rings().remove(0), 0);
+    let ring = job.rings().remove(0);
+    let mut named_inner = 0;
     let whole = std::fs::read(&ring).unwrap();
     for seed in 0..60 {
-        let (mut random, mut bytes) = (Rng::with_seed(seed), whole.clone());
+        let mut random = Rng::with_seed(seed);
+        let mut bytes = whole.clone();
         for _ in 0..random.usize(1..400) {
             let word = if seed % 4 == 0 { random.usize(..64) } else { random.usize(1024..3200) };
             let value = [0, 1, 2, 3, u64::MAX, random.u64(..)][random.usize(..6)];
@@ -172,7 +174,9 @@ fn any_text(random: &mut Rng) -> String {
 
 #[test]
 fn whatever_the_writer_is_given_the_reader_gives_back() {
-    let (folder, mut random, mut given) = (tempfile::tempdir().unwrap(), Rng::with_seed(5), Vec::new());
+    let folder = tempfile::tempdir().unwrap();
+    let mut random = Rng::with_seed(5);
+    let mut given = Vec::new();
     let recorder = trace_runtime::Recorder::new(trace_runtime::Settings::new(folder.path())).unwrap();
     for _ in 0..100 {
         let _chunk = recorder.chunk([Member::prefill(
@@ -182,14 +186,12 @@ fn whatever_the_writer_is_given_the_reader_gives_back() {
         )]);
         let mut open = Vec::new();
         for _ in 0..20 {
-            let (phase, text, whole, large) = (
-                format!("p{}", any_text(&mut random)),
-                any_text(&mut random),
-                random.i64(..),
-                random.u64(..),
-            );
-            let (fraction, dims) =
-                (random.f64() - 0.5, Vec::from_iter((0..random.usize(..12)).map(|_| random.usize(..9))));
+            let phase = format!("p{}", any_text(&mut random));
+            let text = any_text(&mut random);
+            let whole = random.i64(..);
+            let large = random.u64(..);
+            let fraction = random.f64() - 0.5;
+            let dims = Vec::from_iter((0..random.usize(..12)).map(|_| random.usize(..9)));
             open.push(span!(
                 &phase,
                 text,

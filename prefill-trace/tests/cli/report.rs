@@ -71,7 +71,8 @@ fn flat_rows_give_the_same_answers() {
         };
         rows.map(flat).collect::<Vec<_>>()
     };
-    let (flat, nested) = (report(&[flatten(rank(0)), flatten(rank(1))]), report(&[rank(0), rank(1)]));
+    let flat = report(&[flatten(rank(0)), flatten(rank(1))]);
+    let nested = report(&[rank(0), rank(1)]);
     for key in ["complete", "chunks", "phases", "stragglers", "by_prefix"] {
         assert_eq!(flat[key], nested[key], "{key}");
     }
@@ -142,7 +143,8 @@ fn a_request_is_followed_by_its_id_and_shared_time_is_not_divided() {
     rows[6]["members"] = json!([member("other", 0), member("mine", 100)]);
     rows[11]["members"] = json!([member("other", 100)]);
     rows[16] = with(rows[16].clone(), json!({"members": [member("mine", 200)], "decode_tokens": 3}));
-    let (folder, key) = (folder(&[text(&rows)]), [("PREFILL_TRACE_KEY", "secret")]);
+    let folder = folder(&[text(&rows)]);
+    let key = [("PREFILL_TRACE_KEY", "secret")];
     let report = run_with(folder.path(), "report . --json --request mine", &key).json();
     let path = &report["request"];
     assert_eq!(

@@ -28,7 +28,8 @@ fn expired_segments_and_unsampled_chunks_are_reported_and_are_not_loss() {
         }
     });
     finish(&mut job);
-    let (folder, trace) = (job.folder.path(), Trace::read(job.folder.path()));
+    let folder = job.folder.path();
+    let trace = Trace::read(job.folder.path());
     let report = run(folder, "report . --json").json();
     assert_eq!(
         (&report["problems"], &of_phase(&report["phases"], "s")["count"]),
@@ -111,10 +112,8 @@ fn a_floods_losses_are_shown_by_every_command_and_add_up() {
         },
     );
     finish(&mut job);
-    let (report, status) = (
-        run(job.folder.path(), "report . --json").json(),
-        run(job.folder.path(), "watch . --once --json").json(),
-    );
+    let report = run(job.folder.path(), "report . --json").json();
+    let status = run(job.folder.path(), "watch . --once --json").json();
     let written: u64 =
         report["phases"].as_array().unwrap().iter().map(|phase| phase["count"].as_u64().unwrap()).sum();
     assert_eq!(

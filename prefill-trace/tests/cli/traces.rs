@@ -33,7 +33,9 @@ pub fn whole(rank: u64, rows: Vec<Value>) -> Vec<Value> {
 /// Four chunks. The indexer takes 10 ms more in each, and rank 1 is 3 ms late for every all-reduce.
 pub fn rank(rank: u64) -> Vec<Value> {
     let chunk = |step: u64| {
-        let (event, start, indexer_ms) = (step * 3, step * 100, 10 * (step + 1));
+        let event = step * 3;
+        let start = step * 100;
+        let indexer_ms = 10 * (step + 1);
         [
             begin(step),
             span("indexer", step, event + 1, Some(event), start, indexer_ms),

@@ -43,8 +43,8 @@ fn prefill(stream: Option<Stream>, last: impl Fn()) {
 
 /// Blocks on a socket, as a rank does whose peer never sends.
 fn all_reduce() {
-    let (_span, (mut ours, _theirs)) =
-        (span!("collective.all_reduce", group = "tp"), std::os::unix::net::UnixStream::pair().unwrap());
+    let _span = span!("collective.all_reduce", group = "tp");
+    let (mut ours, _theirs) = std::os::unix::net::UnixStream::pair().unwrap();
     ours.read_exact(&mut [0]).unwrap();
 }
 
@@ -139,7 +139,8 @@ fn a_frozen_stream_is_a_stuck_gpu_although_the_host_has_run_ahead() {
     });
     let status = watch_until(&job, json!(["stalled", "stalled"]));
     assert_eq!(json!([status["suspect_ranks"], status["waiting_ranks"]]), json!([[1], [0]]));
-    let (rank, stream) = (&status["ranks"][1], &status["ranks"][1]["streams"][0]);
+    let rank = &status["ranks"][1];
+    let stream = &status["ranks"][1]["streams"][0];
     assert_eq!(
         json!([rank["stuck_on"], rank["open"], stream["phase"], stream["layer"], stream["started"]]),
         json!(["gpu", [], "moe", 2, true])

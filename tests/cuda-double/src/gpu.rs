@@ -118,7 +118,8 @@ impl Gpu {
 
     /// Addresses are reused, and ids never are.
     pub(crate) fn create_stream(&mut self, is_blocking: bool) -> Outcome<usize> {
-        let (context, id) = (self.current()?, self.next_number());
+        let context = self.current()?;
+        let id = self.next_number();
         let handle =
             (0x1000..).step_by(16).find(|handle| !self.streams.contains_key(handle)).expect("endless");
         self.streams.insert(handle, Stream { id, context, is_blocking, ..Stream::default() });
@@ -175,8 +176,8 @@ impl Gpu {
 
     pub(crate) fn create_event(&mut self, is_timed: bool) -> Outcome<usize> {
         let context = self.current()?;
-        let (context_id, handle) =
-            (self.contexts[&context].id, 0x100_0000 + self.next_number() as usize * 16);
+        let context_id = self.contexts[&context].id;
+        let handle = 0x100_0000 + self.next_number() as usize * 16;
         self.events.insert(handle, Event { context, context_id, is_timed, state: EventState::Unrecorded });
         Ok(handle)
     }
@@ -209,7 +210,8 @@ impl Gpu {
 
     /// What waited in a frozen stream runs back to back, however slow this loop is.
     pub(crate) fn thaw(&mut self, handle: usize) -> Outcome {
-        let (now, held) = (clock::now(), self.stream(handle)?.held.take().unwrap_or_default());
+        let now = clock::now();
+        let held = self.stream(handle)?.held.take().unwrap_or_default();
         held.into_iter().try_for_each(|operation| self.submit_at(now, handle, operation))
     }
 
@@ -272,7 +274,8 @@ impl Gpu {
                 EventState::Fires(_) | EventState::Held(_) => Err(NOT_READY),
             }
         };
-        let (start, end) = (fired(start)?, fired(end)?);
+        let start = fired(start)?;
+        let end = fired(end)?;
         let drift_ppm = self.drift_ppm.get(&self.contexts[&context].device).copied().unwrap_or(0.0);
         let device_ns = (end as i64 - start as i64) as f64 * (1.0 + drift_ppm * 1e-6);
         Ok(((device_ns / TICK_NS as f64).round() * TICK_NS as f64 / 1e6) as f32)

@@ -12,7 +12,9 @@ fn polling_that_breaks_another_threads_capture() {
             gpu!("unsafe_in_capture {call}");
         }
         use_device(0);
-        let (captured, timed, _chunk) = (gpu!("stream"), gpu!("stream"), open_chunk());
+        let captured = gpu!("stream");
+        let timed = gpu!("stream");
+        let _chunk = open_chunk();
         gpu!("begin_capture {captured} 0");
         (0..10).for_each(|_| kernel("beside", timed, 10));
         eventually(|| so_far().count("beside") == 10);
@@ -26,7 +28,8 @@ fn polling_that_breaks_another_threads_capture() {
 fn a_span_inside_a_capture_and_one_around_its_replay() {
     let finished = Process::with_gpu().run(|| {
         use_device(0);
-        let (stream, _chunk) = (gpu!("stream"), open_chunk());
+        let stream = gpu!("stream");
+        let _chunk = open_chunk();
         gpu!("begin_capture {stream} 0");
         for _ in 0..3 {
             kernel("attention", stream, 400);
@@ -46,7 +49,8 @@ fn a_span_inside_a_capture_and_one_around_its_replay() {
 fn a_capture_that_begins_or_ends_inside_a_span() {
     let finished = Process::with_gpu().run(|| {
         use_device(0);
-        let (stream, _chunk) = (gpu!("stream"), open_chunk());
+        let stream = gpu!("stream");
+        let _chunk = open_chunk();
         let begins_inside = span!("begins_inside", stream = raw(stream));
         gpu!("begin_capture {stream} 0");
         drop(begins_inside);

@@ -13,7 +13,8 @@ fn located_span(index: u64, stream: usize, work_ns: u64) {
 /// Checks every span against its device's latest `trace.clock`, and returns those bounds.
 fn assert_within_bounds(trace: &Trace) -> Vec<u64> {
     let truths = trace.all("truth");
-    let (mut bounds, mut published) = (Vec::new(), [None; 2]);
+    let mut bounds = Vec::new();
+    let mut published = [None; 2];
     for row in &trace.rows {
         let number = |key: &str| row[key].as_u64();
         if row["phase"] == "trace.clock" {
@@ -37,7 +38,9 @@ fn a_day_of_drift_at_100_ppm() {
         gpu!("drift 0 100");
         gpu!("drift 1 -100");
         let streams = [0, 1].map(|device| (use_device(device), gpu!("stream")).1);
-        let (_chunk, mut simulated_ms, mut index) = (open_chunk(), 0u64, 0);
+        let _chunk = open_chunk();
+        let mut simulated_ms = 0u64;
+        let mut index = 0;
         for pause_ms in [3, 240, 700, 990, 1_500, 600_000].into_iter().cycle() {
             gpu!("advance {}", pause_ms * 1_000_000);
             for stream in streams {
@@ -65,7 +68,8 @@ fn an_anchor_that_fires_late_or_never() {
         |delay_ns| {
             gpu!("delay_anchors {delay_ns}");
             use_device(0);
-            let (stream, _chunk) = (gpu!("stream"), open_chunk());
+            let stream = gpu!("stream");
+            let _chunk = open_chunk();
             (0..20).for_each(|index| located_span(index, stream, 2_000_000));
             flush();
         },
@@ -77,7 +81,8 @@ fn an_anchor_that_fires_late_or_never() {
 fn float32_steps_in_a_span_far_from_its_anchor() {
     let finished = Process::with_simulated_time().run(|| {
         use_device(0);
-        let (stream, _chunk) = (gpu!("stream"), open_chunk());
+        let stream = gpu!("stream");
+        let _chunk = open_chunk();
         gpu!("work {stream} 1000000000000");
         located_span(0, stream, 7_000);
         gpu!("advance 7200000000000");
@@ -91,7 +96,9 @@ fn float32_steps_in_a_span_far_from_its_anchor() {
 fn a_host_that_lags_and_work_on_an_unjoined_stream() {
     let finished = Process::with_simulated_time().run(|| {
         use_device(0);
-        let (stream, side, _chunk) = (gpu!("stream"), gpu!("stream"), open_chunk());
+        let stream = gpu!("stream");
+        let side = gpu!("stream");
+        let _chunk = open_chunk();
         let lagging = span!("lagging", stream = raw(stream));
         gpu!("advance 10000000000");
         gpu!("work {side} 3600000000000");

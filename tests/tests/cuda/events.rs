@@ -51,7 +51,9 @@ fn unfinished_spans_past_the_bound() {
 fn one_stream_holding_back_another() {
     let finished = Process::with_gpu().run(|| {
         use_device(0);
-        let (slow, fast, _chunk) = (gpu!("stream"), gpu!("stream"), open_chunk());
+        let slow = gpu!("stream");
+        let fast = gpu!("stream");
+        let _chunk = open_chunk();
         back_to_back(slow, || {
             kernel("slow", slow, 10);
             kernel("fast", fast, 10);
@@ -67,7 +69,8 @@ fn one_stream_holding_back_another() {
 fn an_event_recorded_on_another_contexts_stream() {
     let finished = Process::with_gpu().run(|| {
         let streams = [0, 0, 1].map(|device| (use_device(device), gpu!("stream")).1);
-        let (unrelated, _chunk) = (use_device(0), open_chunk());
+        let unrelated = use_device(0);
+        let _chunk = open_chunk();
         for _ in 0..3 {
             for (index, &stream) in streams.iter().enumerate() {
                 back_to_back(stream, || {
@@ -93,7 +96,8 @@ fn an_event_recorded_on_another_contexts_stream() {
 fn a_thread_with_no_context() {
     let finished = Process::with_gpu().run(|| {
         use_device(0);
-        let (stream, chunk) = (gpu!("stream"), open_chunk());
+        let stream = gpu!("stream");
+        let chunk = open_chunk();
         let handle = chunk.handle();
         let worker = move || {
             let _joined = handle.join();
@@ -111,7 +115,8 @@ fn a_thread_with_no_context() {
 #[test]
 fn default_stream_handles_that_mean_different_streams() {
     let finished = Process::with_gpu().run(|| {
-        let (context, _chunk) = (use_device(0), open_chunk());
+        let context = use_device(0);
+        let _chunk = open_chunk();
         let identified =
             |handle: usize| drop(span!("s", stream = raw(handle), expected = gpu!("stream_id {handle}")));
         [0, 1, 2].into_iter().for_each(identified);
@@ -144,7 +149,9 @@ fn a_task_that_ends_on_another_threads_stream() {
         futures_lite::future::yield_now().await;
     }
     let finished = Process::with_gpu().run(|| {
-        let (context, _chunk, mut task) = (use_device(0), open_chunk(), Box::pin(moves()));
+        let context = use_device(0);
+        let _chunk = open_chunk();
+        let mut task = Box::pin(moves());
         futures_lite::future::block_on(futures_lite::future::poll_once(&mut task));
         std::thread::spawn(move || (gpu!("bind {context}"), futures_lite::future::block_on(task)))
             .join()
@@ -179,7 +186,8 @@ fn a_failed_record_that_leaves_an_old_time_in_the_event() {
         |_| Process::with_simulated_time(),
         |successes| {
             use_device(0);
-            let (stream, _chunk) = (gpu!("stream"), open_chunk());
+            let stream = gpu!("stream");
+            let _chunk = open_chunk();
             kernel("before", stream, 0);
             flush();
             gpu!("fail cuEventRecord 400 after {successes}");
@@ -198,7 +206,8 @@ fn a_failed_record_that_leaves_an_old_time_in_the_event() {
 fn an_event_reused_before_its_last_reader() {
     let finished = Process::with_gpu().env("PREFILL_TRACE_LIMIT", "64").run(|| {
         use_device(0);
-        let (stream, _chunk) = (gpu!("stream"), open_chunk());
+        let stream = gpu!("stream");
+        let _chunk = open_chunk();
         for round in 0..10 {
             back_to_back(stream, || {
                 for microseconds in (0..50).map(|index| round * 50 + index) {
@@ -219,7 +228,8 @@ fn an_event_reused_before_its_last_reader() {
 fn costly_driver_calls_on_the_engines_thread() {
     Process::with_gpu().run(|| {
         use_device(0);
-        let (stream, _chunk) = (gpu!("stream"), open_chunk());
+        let stream = gpu!("stream");
+        let _chunk = open_chunk();
         for handle in [stream, 0, 2] {
             back_to_back(handle, || (0..100).for_each(|_| kernel("warm_up", handle, 0)));
             flush();

@@ -30,7 +30,8 @@ fn a_fault_shutdown_or_unknown_code_from_any_call() {
         |_| Process::with_gpu().env("PREFILL_TRACE_LIMIT", "4"),
         |(call, (code, _))| {
             use_device(0);
-            let (stream, _chunk) = (gpu!("stream"), open_chunk());
+            let stream = gpu!("stream");
+            let _chunk = open_chunk();
             gpu!("latch {call} {code} after 0");
             kernel("first", stream, 0);
             flush();
@@ -55,7 +56,8 @@ fn a_context_destroyed_or_reset_under_pending_spans() {
         &["destroy_context", "reset_context"],
         |_| Process::with_gpu(),
         |ending| {
-            let (context, _chunk) = (use_device(0), open_chunk());
+            let context = use_device(0);
+            let _chunk = open_chunk();
             gpu!("freeze 0");
             // Holds the poller between passes, where a real reset, which is slow, finds it.
             kernel("pending", 0, 1);
@@ -78,7 +80,8 @@ fn a_span_that_is_open_across_its_contexts_end_is_lost_and_touches_no_stale_hand
         &cases,
         |_| Process::with_gpu(),
         |&(ending, has_own_stream)| {
-            let (context, _chunk) = (use_device(0), open_chunk());
+            let context = use_device(0);
+            let _chunk = open_chunk();
             let stream = if has_own_stream { gpu!("stream") } else { 0 };
             let open = span!("across", stream = raw(stream));
             gpu!("{ending} {context}");

@@ -17,7 +17,8 @@ fn event(flags: u32) -> CUevent {
 fn it_reports_forbidden_calls_whose_result_is_ignored() {
     let finished = Process::with_gpu().run_unchecked(|| unsafe {
         use_device(0);
-        let (stream, done) = (gpu!("stream") as CUstream, event(0));
+        let stream = gpu!("stream") as CUstream;
+        let done = event(0);
         let _ = (cuInit(0), cuDevicePrimaryCtxRetain(&mut null_mut(), 0), cuCtxSynchronize());
         let _ = (cuStreamSynchronize(stream), cuEventSynchronize(done), cuStreamWaitEvent(stream, done, 0));
         gpu!("begin_capture {} 0", stream as usize);
@@ -37,7 +38,11 @@ fn it_answers_as_the_header_and_the_hardware_do() {
         let foreign = event(0);
         let _ = cuEventRecord(foreign, null_mut());
         use_device(0);
-        let (handle, first, second, untimed, mut ms) = (gpu!("stream"), event(0), event(0), event(2), 0.0);
+        let handle = gpu!("stream");
+        let first = event(0);
+        let second = event(0);
+        let untimed = event(2);
+        let mut ms = 0.0;
         let stream = handle as CUstream;
         assert_eq!([cuEventQuery(first), cuEventElapsedTime_v2(&mut ms, first, second)].map(code), [0, 400]);
         assert_eq!(code(cuEventRecord(foreign, stream)), 400);

@@ -35,7 +35,8 @@ fn a_refusal_during_a_panic_is_counted_and_does_not_abort() {
     let trace = record_with(
         |settings| settings.limit = 1,
         |_| {
-            let (_chunk, _only) = (chunk(request()), span!("only"));
+            let _chunk = chunk(request());
+            let _only = span!("only");
             catch_unwind(|| (TracedDrop, span!("refused"))).map(drop).unwrap_err();
         },
     );
@@ -88,9 +89,11 @@ fn serve_mode_drops_what_strict_mode_refuses_and_then_whole_chunks() {
     let trace = record_with(
         |settings| (settings.limit, settings.mode) = (1, Mode::Serve),
         |_| {
-            let (_chunk, _only) = (chunk(request()), span!("only"));
+            let _chunk = chunk(request());
+            let _only = span!("only");
             drop(try_span!("dropped").unwrap());
-            let (_whole, _inside) = (chunk(request()), span!("dropped"));
+            let _whole = chunk(request());
+            let _inside = span!("dropped");
         },
     );
     assert_eq!((trace.accounts(), trace.count("chunk.begin")), ((2, 3), 1));

@@ -100,7 +100,8 @@ fn a_worker_joins_its_callers_chunk_until_that_closes() {
     let trace = record(|| {
         let chunk = chunk(request());
         let outer = span!("outer", layer = 5);
-        let (in_span, in_chunk) = (current_chunk(), chunk.handle());
+        let in_span = current_chunk();
+        let in_chunk = chunk.handle();
         std::thread::scope(|scope| {
             scope.spawn(|| drop((in_span.join(), span!("in_span"))));
             scope.spawn(|| drop((in_chunk.join(), span!("in_chunk"))));
@@ -108,7 +109,8 @@ fn a_worker_joins_its_callers_chunk_until_that_closes() {
         drop((outer, chunk));
         drop((in_chunk.join(), span!("late")));
     });
-    let (worker, outer) = (trace.one("in_span"), trace.one("outer"));
+    let worker = trace.one("in_span");
+    let outer = trace.one("outer");
     assert_eq!(
         [&worker["parent"], &worker["layer"], &worker["step"]],
         [&outer["event"], &json!(5), &json!(0)]

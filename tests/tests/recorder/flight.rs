@@ -38,7 +38,9 @@ fn four_processes_of_three_threads_never_show_a_reader_a_mixed_record() {
         std::thread::scope(|scope| (0..3).for_each(|thread| drop(scope.spawn(move || work(thread)))));
     });
     eventually(|| Trace::read(job.folder.path()).files.len() >= 4 && job.rings().len() == 4);
-    let (mut distinct, mut sections, mut rejected) = (BTreeSet::new(), BTreeSet::new(), 0);
+    let mut distinct = BTreeSet::new();
+    let mut sections = BTreeSet::new();
+    let mut rejected = 0;
     eventually(|| {
         for (ring, snapshot) in
             job.rings().iter().filter_map(|ring| Some((ring, FlightSnapshot::read(ring).ok()?)))
@@ -64,7 +66,8 @@ fn four_processes_of_three_threads_never_show_a_reader_a_mixed_record() {
 fn an_open_span_outlasts_any_number_of_later_ones_and_a_clean_exit_removes_the_ring() {
     let finished = Process::traced().run(|| {
         await_files();
-        let (_chunk, _layer) = (chunk(request()), span!("layer", layer = -3));
+        let _chunk = chunk(request());
+        let _layer = span!("layer", layer = -3);
         let _long = span!(&"é".repeat(100));
         let _named = span!("attention", layer = "blocks.2");
         (0..10_000).for_each(|_| drop(span!("short")));
@@ -157,7 +160,8 @@ fn a_ring_is_held_for_just_as_long_as_its_process_lives() {
 fn a_ring_that_is_truncated_while_it_is_read_is_an_error_and_no_crash() {
     Process::traced().run(|| {
         await_files();
-        let (bytes, copy) = (std::fs::read(own_ring()).unwrap(), trace_dir().join("copy.flight"));
+        let bytes = std::fs::read(own_ring()).unwrap();
+        let copy = trace_dir().join("copy.flight");
         let is_done = AtomicBool::new(false);
         std::thread::scope(|scope| {
             scope.spawn(|| {

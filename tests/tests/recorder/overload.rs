@@ -77,7 +77,8 @@ fn a_stalled_gpu_does_the_same() {
         flushed();
         drop((chunk!(request(), stream = Stream::LEGACY), span!("afterwards")));
     });
-    let (trace, (written, lost)) = (finished.trace(), finished.trace().accounts());
+    let trace = finished.trace();
+    let (written, lost) = finished.trace().accounts();
     assert!(
         written > 1000 && lost > FLOOD_SPANS / 2 && written + lost == FLOOD_SPANS + 2,
         "{written} {lost}"
@@ -102,7 +103,8 @@ fn after_a_write_error_it_resumes_with_no_torn_line() {
         drop((chunk(request()), span!("afterwards")));
     });
     finished.assert_warned_once("until it can write again");
-    let (trace, (written, lost)) = (finished.trace(), finished.trace().accounts());
+    let trace = finished.trace();
+    let (written, lost) = finished.trace().accounts();
     assert_eq!((written + lost, trace.count("afterwards")), (20_005, 1));
     assert!(trace.all("trace.gap").iter().any(|gap| gap["reason"] == "write_error"));
 }
@@ -110,7 +112,8 @@ fn after_a_write_error_it_resumes_with_no_torn_line() {
 #[test]
 fn memory_is_flat_over_ten_million_spans_and_a_million_requests() {
     let finished = serving(Process::traced()).env("PREFILL_TRACE_MAX_BYTES", "8M").run(|| {
-        let (before, mut early) = (memory_kib("VmRSS"), 0);
+        let before = memory_kib("VmRSS");
+        let mut early = 0;
         for number in 0..100_000 {
             let _chunk = chunk((0..10).map(|request| Member::prefill(number * 10 + request, 0, 8)));
             (1..100).for_each(|layer| drop(span!("s", layer)));
@@ -121,7 +124,8 @@ fn memory_is_flat_over_ten_million_spans_and_a_million_requests() {
                 early = memory_kib("VmRSS");
             }
         }
-        let (late, peak) = (memory_kib("VmRSS"), memory_kib("VmHWM"));
+        let late = memory_kib("VmRSS");
+        let peak = memory_kib("VmHWM");
         eprintln!("KiB above the start: {} after a tenth, {} at the end", early - before, late - before);
         assert!(late < early + 1024 && peak - before < 32 << 10);
     });
@@ -134,7 +138,8 @@ fn memory_is_flat_over_ten_million_spans_and_a_million_requests() {
 
 #[test]
 fn strict_mode_waits_for_large_rows_and_counts_one_that_can_never_fit() {
-    let (large, too_large) = ("x".repeat(100_000), "x".repeat(1 << 20));
+    let large = "x".repeat(100_000);
+    let too_large = "x".repeat(1 << 20);
     let trace = record(|| {
         let _chunk = chunk(request());
         (0..200).for_each(|_| drop(span!("large", text = large)));
@@ -167,7 +172,8 @@ fn a_deleted_or_emptied_file_is_followed_by_a_new_segment() {
 #[test]
 fn strict_mode_gives_up_on_a_hung_disk_whatever_the_size_of_its_rows() {
     let finished = Process::traced().run(|| {
-        let (_chunk, text) = (chunk(request()), "x".repeat(950_000));
+        let _chunk = chunk(request());
+        let text = "x".repeat(950_000);
         flushed();
         std::mem::forget(hang_the_disk());
         (0..10).for_each(|_| drop(span!("s", text)));

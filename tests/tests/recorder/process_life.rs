@@ -24,7 +24,8 @@ fn the_last_chunk_is_written_without_a_later_step_or_a_flush() {
 #[test]
 fn spans_open_at_exit_fail_on_the_exiting_thread_and_are_lost_on_others() {
     let finished = Process::traced().run(|| {
-        let (_chunk, _span) = (chunk(request()), span!("open"));
+        let _chunk = chunk(request());
+        let _span = span!("open");
         let exit = || {
             let _chunk = chunk(request());
             std::process::exit(0)

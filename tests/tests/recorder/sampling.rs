@@ -63,7 +63,8 @@ fn a_pause_is_no_loss_and_names_and_occurrences_go_on_counting() {
         await_row("trace.resume");
         step("after");
     });
-    let (trace, hash) = (finished.trace(), |id| trace_runtime::__private::request_hash("run", None, id));
+    let trace = finished.trace();
+    let hash = |id| trace_runtime::__private::request_hash("run", None, id);
     assert_eq!((trace.accounts(), trace.count("during")), ((4, 0), 0));
     let last = trace.all("chunk.begin")[1];
     assert_eq!([&last["step"], &trace.one("trace.close")["pt_paused_chunks"]], [6, 5]);

@@ -15,7 +15,8 @@ fn nested_spans_name_their_parent_and_inherit_its_layer() {
         drop(span!("other", layer = "draft.0"));
         std::thread::sleep(Duration::from_millis(5));
     });
-    let (layer, attention) = (trace.one("layer"), trace.one("attention"));
+    let layer = trace.one("layer");
+    let attention = trace.one("attention");
     assert_eq!([&attention["parent"], &attention["layer"]], [&layer["event"], &json!(3)]);
     assert_eq!(trace.one("other")["layer"], "draft.0");
     assert!(
@@ -31,7 +32,8 @@ fn nested_spans_name_their_parent_and_inherit_its_layer() {
 fn guards_may_be_dropped_in_any_order() {
     let trace = record(|| {
         let _chunk = chunk(request());
-        let (first, second) = (span!("first"), span!("second"));
+        let first = span!("first");
+        let second = span!("second");
         drop(first);
         drop(span!("under_second"));
         drop(second);

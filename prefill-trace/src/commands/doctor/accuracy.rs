@@ -119,7 +119,7 @@ pub(super) fn graph_capture(gpu: &Gpu) -> Result<Finding> {
         Ok(())
     })?;
     let replay_ms = median(scratch.numbers("graph.replay", key::CUDA_MS)?);
-    let detail = format!("a capture survived the drain; its 5 ms of kernels replay in {replay_ms:.3} ms");
+    let detail = format!("a capture survived the poller; its 5 ms of kernels replay in {replay_ms:.3} ms");
     Ok(Finding::judged(is_close(replay_ms, 5.0), detail).with("replay_ms", replay_ms))
 }
 

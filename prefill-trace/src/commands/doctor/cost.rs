@@ -126,6 +126,6 @@ pub(super) fn of_polling(gpu: &Gpu) -> Result<Finding> {
     };
     let [idle_ns, polled_ns] = alternate(|| Ok([launches(false)?, launches(true)?]))?;
     let detail =
-        format!("a launch takes {polled_ns:.0} ns while the drain polls, and {idle_ns:.0} ns otherwise");
+        format!("a launch takes {polled_ns:.0} ns while the poller runs, and {idle_ns:.0} ns otherwise");
     Ok(Finding::new(Status::Measured, detail).with("polled_ns", polled_ns).with("idle_ns", idle_ns))
 }
