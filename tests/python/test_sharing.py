@@ -105,7 +105,10 @@ def test_a_new_launchs_rank_does_not_fill_a_gap_in_an_old_one(host):
     time.sleep(2.1)
     workers = [host.start(1, 2).prefill()]
     assert [run["ranks"] for run in host.ask("runs")["runs"]] == [[1], [0]]
-    kill_together([*workers, host.start(0, 2).prefill()])
+    workers.append(host.start(0, 2).prefill())
+    # A killed process is known to have lived only until its last pulse.
+    time.sleep(0.5)
+    kill_together(workers)
     assert [run["ranks"] for run in host.ask("runs")["runs"]] == [[0, 1], [0]]
     assert [rank["rank"] for rank in host.ask("watch", "--once", "--run=1")["ranks"]] == [0]
 

@@ -9,7 +9,9 @@ use cudarc::driver::sys::{self, *};
 
 use crate::clock;
 use crate::gpu::{self, Gpu, Operation};
-use crate::rules::{Outcome, THREAD, call, driver, is_recorders_thread};
+use crate::outcome::Outcome;
+use crate::rules::{call, driver};
+use crate::thread::{THREAD, is_recorders_thread};
 
 macro_rules! exports {
     ($($name:ident($($argument:ident: $kind:ty),*) |$gpu:pat_param| $body:expr;)*) => {$(

@@ -5,7 +5,9 @@ use std::ffi::{CStr, c_char};
 
 use crate::clock;
 use crate::gpu::{INVALID_VALUE, Operation};
-use crate::rules::{Outcome, THREAD, driver};
+use crate::outcome::Outcome;
+use crate::rules::driver;
+use crate::thread::THREAD;
 
 /// Returns the command's answer, or a driver code made negative.
 #[unsafe(no_mangle)]

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::clock;
-use crate::rules::{Outcome, THREAD, violation};
+use crate::outcome::{INVALID_HANDLE, Outcome, violation};
+use crate::thread::THREAD;
 
 pub(crate) const INVALID_VALUE: u32 = 1;
 pub(crate) const INVALID_CONTEXT: u32 = 201;
-pub(crate) const INVALID_HANDLE: u32 = 400;
 pub(crate) const NOT_READY: u32 = 600;
 pub(crate) const CONTEXT_DESTROYED: u32 = 709;
 pub(crate) const CAPTURE_UNSUPPORTED: u32 = 900;

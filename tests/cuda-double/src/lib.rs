@@ -9,4 +9,6 @@ mod api;
 mod clock;
 mod control;
 mod gpu;
+mod outcome;
 mod rules;
+mod thread;

@@ -1,37 +1,14 @@
 //! What every driver call goes through: counting, forbidden calls, stalls and injected faults.
 
-use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
-use std::mem::ManuallyDrop;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{LazyLock, Mutex, MutexGuard};
 use std::time::Duration;
 
-use crate::gpu::{Gpu, INVALID_HANDLE};
-
-pub(crate) type Outcome<T = ()> = Result<T, u32>;
+use crate::gpu::Gpu;
+use crate::outcome::{Outcome, violation};
+use crate::thread::THREAD;
 
 const NOT_INITIALIZED: u32 = 3;
-
-#[derive(Default)]
-pub(crate) struct Thread {
-    pub(crate) number: u64,
-    pub(crate) is_engine: Cell<bool>,
-    pub(crate) context: Cell<usize>,
-    pub(crate) capture_mode: Cell<u32>,
-    /// Never dropped, so that calls from exit handlers still find this state.
-    pub(crate) calls: ManuallyDrop<RefCell<BTreeMap<&'static str, i64>>>,
-}
-
-static THREADS: AtomicU64 = AtomicU64::new(1);
-thread_local! {
-    pub(crate) static THREAD: Thread = Thread {
-        number: THREADS.fetch_add(1, SeqCst),
-        // For a whole program, which cannot say `engine 1` itself.
-        is_engine: Cell::new(std::env::var_os("CUDA_DOUBLE_PROGRAM").is_some() && !is_recorders_thread()),
-        ..Thread::default()
-    };
-}
 
 #[derive(Default)]
 pub(crate) struct Driver {
@@ -51,12 +28,6 @@ pub(crate) fn driver() -> MutexGuard<'static, Driver> {
     static DRIVER: LazyLock<Mutex<Driver>> = LazyLock::new(Mutex::default);
     LazyLock::force(&OWNER);
     DRIVER.lock().expect("the double panicked earlier")
-}
-
-pub(crate) fn violation(what: &str) -> u32 {
-    let line = format!("VIOLATION: {what}\n");
-    unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
-    INVALID_HANDLE
 }
 
 fn is_for_engines_only(name: &str) -> bool {
@@ -97,12 +68,6 @@ pub(crate) fn call(name: &'static str, body: impl FnOnce(&mut Gpu) -> Outcome) -
         body(&mut driver.gpu)
     });
     outcome.err().unwrap_or(0)
-}
-
-pub(crate) fn is_recorders_thread() -> bool {
-    let mut name = [0u8; 16];
-    unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
-    name.starts_with(b"prefill-poll") || name.starts_with(b"prefill-write")
 }
 
 impl Driver {
