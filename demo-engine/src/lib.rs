@@ -26,7 +26,7 @@ pub struct Options {
     /// How the indexer's keys are cached
     #[arg(long, value_enum, default_value = "fp8")]
     keys: keys::Format,
-    /// Tokens in the longer of the two prompts
+    /// Tokens in the longest of the three prompts
     #[arg(long, default_value_t = 6144, value_parser = clap::value_parser!(u32).range(64..=1 << 20))]
     tokens: u32,
     /// Make this rank do its MLP four times over, as a throttled device would be slow
@@ -62,16 +62,22 @@ fn launch_ranks() -> Result<String> {
 }
 
 fn run_rank(options: &Options, rank: u32) -> Result<String> {
+    let tokens = options.tokens as usize;
+    let mut scheduler = scheduler::Scheduler::new(tokens, rank == 0);
+    trace_runtime::describe_engine("demo-engine")
+        .version(env!("CARGO_PKG_VERSION"))
+        .parallel("tp", RANKS)
+        .token_budget(scheduler.token_budget);
     trace_runtime::set_rank(rank);
     trace_runtime::set_world_size(RANKS as u32);
-    let tokens = options.tokens as usize;
     let link = link::Link::from_stdin(rank)?;
     let mlp_repeats = if options.slow_rank == Some(rank) { 4 } else { 1 };
     let mut model =
         model::Model::new(rank, options.keys, mlp_repeats, planner::Limits::for_prompt(tokens), link);
     let mut digest = Sha256::new();
-    for batch in scheduler::batches(tokens) {
+    while let Some(batch) = scheduler.next_batch() {
         digest.update(model.execute(&batch)?.to_bytes());
+        scheduler.deliver(&batch);
     }
     Ok(trace_runtime::__private::hex(&digest.finalize()))
 }

@@ -1,10 +1,10 @@
-//! Cuts a long and a short prompt into batches.
+//! Cuts three prompts into batches. The last comes late, and waits for room in the token budget.
 
 use std::ops::Range;
 
-use trace_runtime::Member;
+use trace_runtime::{Member, RequestEvent, request};
 
-pub(crate) const REQUESTS: [&str; 2] = ["long-prompt", "short-prompt"];
+pub(crate) const REQUESTS: [&str; 3] = ["long-prompt", "short-prompt", "late-prompt"];
 const PREFILL_STEPS: usize = 16;
 const DECODE_STEPS: usize = 2;
 
@@ -34,36 +34,89 @@ impl Slice {
 
 struct Prompt {
     tokens: usize,
-    prefill_steps: usize,
+    chunk_tokens: usize,
+    /// It arrives just before this step.
+    arrival_step: usize,
     /// The tokens that earlier batches held, decoded ones included.
     prefix: usize,
 }
 
-/// Both prompts advance in every step. The short one finishes a step early, so one batch mixes
-/// prefill and decode, and the last ones only decode.
-pub(crate) fn batches(long_tokens: usize) -> Vec<Vec<Slice>> {
-    let mut prompts = [
-        Prompt { tokens: long_tokens, prefill_steps: PREFILL_STEPS, prefix: 0 },
-        Prompt { tokens: long_tokens / 3, prefill_steps: PREFILL_STEPS - 1, prefix: 0 },
-    ];
-    let mut batches = Vec::new();
-    for _ in 0..PREFILL_STEPS + DECODE_STEPS {
-        batches.push(next_batch(&mut prompts));
+impl Prompt {
+    fn new(tokens: usize, prefill_steps: usize, arrival_step: usize) -> Self {
+        Self { tokens, chunk_tokens: tokens.div_ceil(prefill_steps), arrival_step, prefix: 0 }
     }
-    batches
 }
 
-fn next_batch(prompts: &mut [Prompt]) -> Vec<Slice> {
-    let mut batch = Vec::new();
-    let mut row = 0;
-    for (request, prompt) in prompts.iter_mut().enumerate() {
-        let prefix = prompt.prefix;
-        let chunk_size = prompt.tokens.div_ceil(prompt.prefill_steps);
-        // A prompt that has no tokens left decodes one.
-        let new = prompt.tokens.saturating_sub(prefix).clamp(1, chunk_size);
-        batch.push(Slice { request, prefix, rows: row..row + new, is_prefilling: prefix < prompt.tokens });
-        prompt.prefix += new;
-        row += new;
+pub(crate) struct Scheduler {
+    prompts: [Prompt; REQUESTS.len()],
+    /// The most prompt tokens in one batch.
+    pub(crate) token_budget: usize,
+    step: usize,
+    /// Every rank schedules alike, so one records the requests for all.
+    records_requests: bool,
+}
+
+impl Scheduler {
+    /// The first two prompts fill the budget, and advance in every step. The short one finishes a step early,
+    /// which lets the late one in. So one batch mixes prefill and decode, and the last ones only decode.
+    pub(crate) fn new(long_tokens: usize, records_requests: bool) -> Self {
+        let prompts = [
+            Prompt::new(long_tokens, PREFILL_STEPS, 0),
+            Prompt::new(long_tokens / 3, PREFILL_STEPS - 1, 0),
+            Prompt::new(long_tokens / 64, 1, PREFILL_STEPS / 4),
+        ];
+        let token_budget = prompts[0].chunk_tokens + prompts[1].chunk_tokens;
+        Self { prompts, token_budget, step: 0, records_requests }
     }
-    batch
+
+    /// `None` once all requests have finished.
+    pub(crate) fn next_batch(&mut self) -> Option<Vec<Slice>> {
+        if self.step == PREFILL_STEPS + DECODE_STEPS {
+            (0..REQUESTS.len()).for_each(|index| self.record(index, RequestEvent::Finished));
+            return None;
+        }
+        let mut batch = Vec::new();
+        let mut row = 0;
+        let mut budget_left = self.token_budget;
+        for index in 0..REQUESTS.len() {
+            let Prompt { tokens, chunk_tokens, arrival_step, prefix } = self.prompts[index];
+            if arrival_step == self.step {
+                self.record(index, RequestEvent::Arrived);
+                self.record(index, RequestEvent::Queued);
+            }
+            let prompt_tokens = tokens.saturating_sub(prefix).min(chunk_tokens);
+            if arrival_step > self.step || prompt_tokens > budget_left {
+                continue;
+            }
+            budget_left -= prompt_tokens;
+            // A prompt that has no tokens left decodes one.
+            let new = prompt_tokens.max(1);
+            batch.push(Slice {
+                request: index,
+                prefix,
+                rows: row..row + new,
+                is_prefilling: prefix < tokens,
+            });
+            self.prompts[index].prefix += new;
+            row += new;
+        }
+        self.step += 1;
+        Some(batch)
+    }
+
+    /// To be called when the batch has run.
+    pub(crate) fn deliver(&self, batch: &[Slice]) {
+        for slice in batch.iter().filter(|slice| slice.context() == self.prompts[slice.request].tokens) {
+            self.record(slice.request, RequestEvent::FirstToken);
+        }
+    }
+
+    fn record(&self, index: usize, event: RequestEvent) {
+        if self.records_requests {
+            let mut row = request(REQUESTS[index], event);
+            if event == RequestEvent::Queued {
+                row.prompt_tokens(self.prompts[index].tokens);
+            }
+        }
+    }
 }

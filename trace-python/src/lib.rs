@@ -2,10 +2,13 @@
 //! `torch.compile` guard, which has to be Python.
 //!
 //! `scope` is the context manager behind spans and chunks. It uses `values` to convert fields, `hooks` to
-//! ask PyTorch for the rank and the stream, and `errors` to keep its failures from the engine.
+//! ask PyTorch for the rank and the stream, and `errors` to keep its failures from the engine. `requests`
+//! and `engine` write the rows that belong to no chunk.
 
+mod engine;
 mod errors;
 mod hooks;
+mod requests;
 mod scope;
 mod thread_exit;
 mod values;
@@ -18,7 +21,11 @@ mod _native {
     use trace_runtime::__private as runtime;
 
     #[pymodule_export]
+    use crate::engine::{describe_engine, engine_probe};
+    #[pymodule_export]
     use crate::hooks::set_hooks;
+    #[pymodule_export]
+    use crate::requests::{request, request_probe};
     #[pymodule_export]
     use crate::scope::describe::{note, notes};
     #[pymodule_export]

@@ -70,7 +70,8 @@ fn with_tensor(
 /// Refuses a tensor on a GPU, since reading one waits for its stream.
 pub(crate) fn on_host<'a, 'py>(object: &'a Bound<'py, PyAny>) -> PyResult<&'a Bound<'py, PyAny>> {
     let py = object.py();
-    if !object.is_instance_of::<PyInt>()
+    let is_plain = object.is_instance_of::<PyInt>() || object.is_instance_of::<PyString>();
+    if !is_plain
         && let Some(is_cuda) = object.getattr_opt(intern!(py, "is_cuda"))?
         && or_else(py, is_cuda.is_truthy(), || Ok(true))?
     {

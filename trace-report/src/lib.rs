@@ -19,8 +19,8 @@
 //! | Module | Its job |
 //! |---|---|
 //! | `judge` | Decides what stands out in an answer, and who is to blame |
-//! | `report`, `fit`, `diff`, `export`, `watch` | The answers, one for each command |
-//! | `analysis` | Measures a trace: problems, batches, phases, collectives, cost models |
+//! | `report`, `requests`, `fit`, `diff`, `export`, `watch` | The answers, one for each command |
+//! | `analysis` | Measures a trace: problems, batches, requests, phases, collectives, cost models |
 //! | `read` | Turns files into a trace |
 //! | `runs` | Tells the runs in a folder apart, and how each process ended |
 //! | `row` | Parses one line |
@@ -39,6 +39,7 @@ mod judge;
 mod model;
 mod read;
 mod report;
+mod requests;
 mod row;
 mod runs;
 mod source;
@@ -50,7 +51,10 @@ pub use analysis::growth::Growth;
 pub use analysis::phases::{HeatCell, LayerPhases, PhaseSummary, RankPhases};
 pub use analysis::prefix::{PhaseCost, PrefixRange};
 pub use analysis::rates::{LaunchBound, Throughput};
-pub use analysis::request::{RequestChunk, RequestPath};
+pub use analysis::request_path::{RequestChunk, RequestPath};
+pub use analysis::requests::summary::{Percentiles, RequestSummary};
+pub use analysis::requests::{Part, Parts, Request, RequestState, Stretch, WaitedBehind};
+pub use analysis::setup::{Setup, SetupChange};
 pub use analysis::slow_chunks::SlowChunk;
 pub use diff::{Diff, PhaseChange, Verdict};
 pub use error::ReadError;
@@ -59,8 +63,10 @@ pub use fit::{Fit, PhaseFit, PhasePrediction, Prediction};
 pub use model::filter::Filter;
 pub use model::last_seen::{GpuPosition, LastSeen, Position};
 pub use model::plans::Plans;
+pub use model::time::Window;
 pub use model::{Clock, Layer, Trace};
-pub use report::{Report, Skipped};
+pub use report::{FirstTokens, Report, Skipped};
+pub use requests::Requests;
 pub use runs::Leftovers;
 pub use runs::tail::RecentPhase;
 pub use watch::{RankState, RankStatus, Run, Status, StuckOn};
@@ -70,11 +76,14 @@ pub use watch::{RankState, RankStatus, Run, Status, StuckOn};
 pub mod __private {
     pub use crate::judge::diff::{Conclusion, conclusion, slower_by_more_than};
     pub use crate::judge::report::{Excess, Finding, findings};
+    pub use crate::judge::requests::{largest_part, notable_blame};
     pub use crate::judge::status::{Alert, alerts};
-    pub use crate::read::read_trace;
+    pub use crate::model::filter::SHORT_HASH_DIGITS;
+    pub use crate::model::time::local_time;
+    pub use crate::read::{read_trace, read_whole_run};
+    pub use crate::requests::read_requests;
     pub use crate::runs::catalog::written_by_descendants;
-    pub use crate::runs::local_time;
-    pub use crate::source::{PathInfo, PathKind, Source};
+    pub use crate::source::{Disk, PathInfo, PathKind, Source};
     pub use crate::statistics::{median, percentile, t_quantile};
     pub use crate::watch::{list_runs, read_status};
 }

@@ -47,13 +47,16 @@ mod span;
 mod sys;
 mod writer;
 
+pub use api::engine::{EngineRow, describe_engine};
 pub use api::guards::{Chunk, ChunkHandle, Entered, Span, chunk, current_chunk};
 pub use api::ranks::{set_group_rank, set_rank, set_world_size};
 pub use api::recorder::{Recorder, flush};
+pub use api::requests::{RequestRow, request};
 pub use channel::BoundExceeded;
 pub use cuda::{AsStream, Stream};
 pub use format::field::{Field, TensorShape};
 pub use format::member::Member;
+pub use format::request::RequestEvent;
 pub use settings::{Clock, Mode, Scope, Settings, SettingsError};
 pub use trace_macros::{chunk, note, span, trace_execution, try_span};
 
@@ -91,6 +94,9 @@ pub mod __private {
     /// What an overlay inserts.
     pub mod overlay {
         pub use trace_macros::{chunk_probe, chunk_slot, note_result, notes, span_probe, trace_execution};
+
+        pub use crate::{__prefill_trace_if_active as if_active, __prefill_trace_once as once};
+        pub use crate::{RequestEvent, describe_engine, request};
 
         /// Takes a position of whatever integer type the engine uses.
         pub fn set_group_rank(group: &str, position: impl TryInto<u32>) {

@@ -16,8 +16,8 @@ use edit::Edited;
 
 pub(crate) fn insert_probes(recipe: &Recipe, file: &ParsedFile, placements: &[Placement]) -> Result<Edited> {
     let insertions = match recipe.language {
-        Language::Python => python::insertions(&file.text, &file.outline, placements, &recipe.caches),
-        Language::Rust => rust::insertions(&file.text, placements),
+        Language::Python => python::insertions(&file.text, &file.outline, placements, recipe),
+        Language::Rust => rust::insertions(&file.text, placements, &recipe.package),
     };
     let is_utf8 = file.text.as_bytes() == file.content.bytes;
     ensure!(

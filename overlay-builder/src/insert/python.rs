@@ -11,7 +11,9 @@ use super::pending_hash::PENDING_HASH;
 use super::python_layout::{Layout, With};
 use crate::matching::placement::Placement;
 use crate::matching::sites::Site;
+use crate::recipe::Recipe;
 use crate::recipe::cache::Cache;
+use crate::recipe::entry::Entry;
 use crate::recipe::kind::Kind;
 use crate::syntax::outline::{Outline, extent};
 use crate::syntax::python::PROBES;
@@ -20,7 +22,7 @@ pub(super) fn insertions(
     text: &str,
     outline: &Outline,
     placements: &[Placement],
-    caches: &[Cache],
+    recipe: &Recipe,
 ) -> Vec<Insertion> {
     let mut insertions = Vec::new();
     let mut withs = Vec::new();
@@ -31,8 +33,10 @@ pub(super) fn insertions(
         let body = &function.blocks[0];
         let around_body =
             |manager| With { block: body, range: extent(body.statements_after_docstring()), manager };
-        let arguments = arguments(placement);
+        let arguments = arguments(placement, &recipe.package);
         let constructor = match entry.kind {
+            Kind::Engine => "engine",
+            Kind::Request => "request",
             Kind::Watch => "watch",
             Kind::Chunk => "chunk",
             Kind::Probe | Kind::Note => "span",
@@ -60,6 +64,10 @@ pub(super) fn insertions(
                     withs.push(around_body(format!("{PROBES}.execution()")));
                 }
             }
+            (Site::After(_, statement), Kind::Engine | Kind::Request) => {
+                let text = format!("; {manager}");
+                insertions.push(Insertion { at: statement.range.end, order: Order::AfterStatement, text });
+            }
             (Site::After(_, statement), _) => {
                 let text = format!("; {PROBES}.noted(None, {arguments})");
                 insertions.push(Insertion { at: statement.range.end, order: Order::AfterStatement, text });
@@ -67,7 +75,7 @@ pub(super) fn insertions(
         }
     }
     let layout = Layout::new(text, &outline.lines);
-    insertions.push(layout.statement_before(outline.first_statement, header(caches)));
+    insertions.push(layout.statement_before(outline.first_statement, header(&recipe.caches)));
     insertions.extend(layout.indent(withs));
     insertions
 }
@@ -82,15 +90,17 @@ fn lazy(expression: &String) -> String {
     format!("lambda: {expression}")
 }
 
-fn lazy_dict(pairs: &[(String, String)]) -> String {
+fn lazy_dict(pairs: &[(impl AsRef<str>, String)]) -> String {
     let items: Vec<_> =
-        pairs.iter().map(|(name, value)| format!("{}: {}", string(name), lazy(value))).collect();
+        pairs.iter().map(|(name, value)| format!("{}: {}", string(name.as_ref()), lazy(value))).collect();
     format!("{{{}}}", items.join(", "))
 }
 
-fn arguments(placement: &Placement) -> String {
+fn arguments(placement: &Placement, package: &str) -> String {
     let entry = placement.entry;
-    let named_dict = |name, pairs: &[_]| (!pairs.is_empty()).then(|| format!("{name}={}", lazy_dict(pairs)));
+    let named_dict = |name, pairs: &[(String, String)]| {
+        (!pairs.is_empty()).then(|| format!("{name}={}", lazy_dict(pairs)))
+    };
     let named = |name, expression: &Option<String>| {
         expression.as_ref().map(|expression| format!("{name}={}", lazy(expression)))
     };
@@ -98,6 +108,13 @@ fn arguments(placement: &Placement) -> String {
     let fields = named_dict("fields", &entry.fields);
     let stream = named("stream", &entry.stream);
     let arguments = match entry.kind {
+        Kind::Engine => vec![
+            Some(string(package)),
+            Some(lazy_dict(&Vec::from_iter(entry.details.clone()))),
+            Some(lazy_dict(&entry.parallel)),
+            named("when", &entry.when),
+        ],
+        Kind::Request => vec![entry.event.map(|event| string(event.name())), Some(request_rows(entry))],
         Kind::Watch => {
             vec![phase, entry.is_startup.then(|| "startup=True".into()), named_dict("groups", &entry.groups)]
         }
@@ -117,6 +134,18 @@ fn arguments(placement: &Placement) -> String {
         }
     };
     arguments.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+/// One lambda for all of a request's expressions, since each would cost as much as the row does.
+fn request_rows(entry: &Entry) -> String {
+    let keys = ["id", "prompt_tokens", "cached_tokens", "aliases", "traceparent", "seconds_ago"];
+    let row = keys.map(|key| entry.details.get(key).map_or("None", String::as_str)).join(", ");
+    match (&entry.each, &entry.when) {
+        (None, None) => format!("lambda: [({row})]"),
+        (None, Some(when)) => format!("lambda: [({row})] if ({when}) else []"),
+        (Some(each), None) => format!("lambda: [({row}) for {each}]"),
+        (Some(each), Some(when)) => format!("lambda: [({row}) for {each} if ({when})]"),
+    }
 }
 
 fn caches_argument(caches: &[Cache]) -> String {

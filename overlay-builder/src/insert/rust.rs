@@ -6,18 +6,26 @@ use std::collections::BTreeSet;
 use super::edit::{Insertion, Order, enclose, enclose_statements};
 use crate::matching::placement::Placement;
 use crate::matching::sites::Site;
+use crate::recipe::entry::Entry;
 use crate::recipe::kind::Kind;
 use crate::syntax::outline::extent;
 use crate::syntax::rust::PROBES;
 
 /// The variable that holds a chunk which opens after an assignment.
 const SLOT: &str = "__prefill_trace_chunk";
+/// The variables for a request's row, and for each of its aliases.
+const ROW: &str = "__prefill_trace_row";
+const ITEM: &str = "__prefill_trace_item";
 
-pub(super) fn insertions(text: &str, placements: &[Placement]) -> Vec<Insertion> {
+pub(super) fn insertions(text: &str, placements: &[Placement], package: &str) -> Vec<Insertion> {
     let mut insertions = Vec::new();
     let mut functions_with_slot = BTreeSet::new();
     for (number, placement) in placements.iter().enumerate() {
         let &Placement { entry, entry_index, function, site, .. } = placement;
+        if entry.kind.is_point() {
+            insertions.push(point(placement, package));
+            continue;
+        }
         let attribute = |name: &str, arguments: &str| Insertion {
             at: function.head,
             order: Order::Attribute { entry_index: Reverse(entry_index) },
@@ -60,6 +68,62 @@ pub(super) fn insertions(text: &str, placements: &[Placement]) -> Vec<Insertion>
         }
     }
     insertions
+}
+
+/// The statement of a `[[request]]` or an `[[engine]]`.
+fn point(placement: &Placement, package: &str) -> Insertion {
+    let &Placement { entry, entry_index, function, site, .. } = placement;
+    let statement = if entry.kind == Kind::Request { request(entry) } else { engine(entry, package) };
+    let next = match site {
+        Site::After(_, before) => {
+            return Insertion {
+                at: before.range.end,
+                order: Order::AfterStatement,
+                text: format!(" {statement}"),
+            };
+        }
+        Site::Statements(_, statements) => &statements[0],
+        Site::Whole | Site::Call(_) => &function.blocks[0].statements[0],
+    };
+    let order = Order::StartStatements { end: Reverse(usize::MAX), entry_index };
+    Insertion { at: next.range.start, order, text: format!("{statement} ") }
+}
+
+fn request(entry: &Entry) -> String {
+    let mut body = String::new();
+    if let (Some(event), Some(id)) = (entry.event, entry.details.get("id")) {
+        body += &format!("let mut {ROW} = {PROBES}::request(&({id}), {PROBES}::RequestEvent::{event:?});");
+    }
+    for (&key, value) in &entry.details {
+        body += &match key {
+            "id" => continue,
+            "aliases" => format!(" for {ITEM} in ({value}) {{ {ROW}.alias({ITEM}); }}"),
+            "traceparent" => format!(" if let Some({ITEM}) = &({value}) {{ {ROW}.traceparent({ITEM}); }}"),
+            "seconds_ago" => {
+                format!(" {ROW}.ago(::core::time::Duration::try_from_secs_f64({value}).unwrap_or_default());")
+            }
+            _ => format!(" {ROW}.{key}({value});"),
+        };
+    }
+    if let Some(when) = &entry.when {
+        body = format!("if ({when}) {{ {body} }}");
+    }
+    if let Some(each) = &entry.each {
+        body = format!("for {each} {{ {body} }}");
+    }
+    format!("{PROBES}::if_active!({body});")
+}
+
+fn engine(entry: &Entry, package: &str) -> String {
+    let mut calls = format!("{PROBES}::describe_engine({package:?})");
+    for (&key, value) in &entry.details {
+        calls +=
+            &if key == "token_budget" { format!(".{key}({value})") } else { format!(".{key}(&({value}))") };
+    }
+    for (group, size) in &entry.parallel {
+        calls += &format!(".parallel({group:?}, {size})");
+    }
+    format!("{PROBES}::once!(when {}; {calls};);", entry.when.as_deref().unwrap_or("true"))
 }
 
 fn arguments(placement: &Placement) -> String {

@@ -101,8 +101,8 @@ fn check_unmatched(
         if entry.alternative.as_ref().is_some_and(|label| matched_alternatives.contains(label)) {
             continue;
         }
-        let what = match &entry.phase {
-            Some(phase) => format!("{} {phase}", entry.kind),
+        let what = match entry.phase.as_deref().or(entry.event.map(|event| event.name())) {
+            Some(name) => format!("{} {name}", entry.kind),
             None => entry.kind.to_string(),
         };
         if entry.optional {

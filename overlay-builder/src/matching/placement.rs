@@ -21,6 +21,8 @@ impl Placement<'_> {
     pub(crate) fn phase(&self) -> &str {
         match (self.entry.kind, &self.entry.phase) {
             (Kind::Chunk, _) => phase::CHUNK_TOTAL,
+            (Kind::Request, _) => phase::TRACE_REQUEST,
+            (Kind::Engine, _) => phase::TRACE_ENGINE,
             (_, phase) => phase.as_ref().unwrap_or(&self.function.name),
         }
     }
@@ -41,6 +43,10 @@ impl Placement<'_> {
             Site::Whole if is_python_note && self.function.returns.is_empty() => {
                 Some("it returns no value to make a note from; use `after`")
             }
+            Site::Whole if self.entry.kind.is_point() && self.function.statements().next().is_none() => {
+                Some("its body is empty")
+            }
+            Site::Statements(..) if self.entry.kind.is_point() => None,
             Site::Call(call) => call.refusal,
             Site::Statements(_, statements) if statements.iter().any(|statement| statement.has_await) => {
                 Some("the statements contain `.await`; probe the whole function")

@@ -1,10 +1,11 @@
-//! One `[[chunk]]`, `[[probe]]`, `[[note]]` or `[[watch]]`, checked.
+//! One entry of a recipe, such as a `[[chunk]]` or a `[[probe]]`, checked.
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail, ensure};
-use serde::Serialize;
+use anyhow::{Context, Error, Result, bail, ensure};
+use serde::{Serialize, Serializer};
 use trace_runtime::__private::schema::{RowKind, is_reserved_field, is_reserved_phase, phase};
+use trace_runtime::RequestEvent;
 
 use super::kind::Kind;
 use super::table::Table;
@@ -42,9 +43,20 @@ pub(crate) struct Entry {
     pub(crate) stream: Option<String>,
     pub(crate) fields: Vec<(String, String)>,
     pub(crate) groups: Vec<(String, String)>,
-    // Left out when false, so that a recipe keeps the hash that it had before this key existed.
+    // The rest are left out when unused, so that a recipe keeps the hash that it had before they existed.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_startup: bool,
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "event_name")]
+    pub(crate) event: Option<RequestEvent>,
+    /// The expressions of a `[[request]]` or an `[[engine]]`, by key.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) details: BTreeMap<&'static str, String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) parallel: Vec<(String, String)>,
+}
+
+fn event_name<S: Serializer>(event: &Option<RequestEvent>, serializer: S) -> Result<S::Ok, S::Error> {
+    event.map(RequestEvent::name).serialize(serializer)
 }
 
 impl Entry {
@@ -64,6 +76,15 @@ impl Entry {
         );
         let optional_expression =
             |key, text: Option<String>| text.map(|text| expression(language, key, &text)).transpose();
+        let mut details = BTreeMap::new();
+        for (_, key, text) in table.details() {
+            details.insert(key, expression(language, key, text)?);
+        }
+        let event = table.event.as_deref().map(RequestEvent::from_name).transpose().map_err(Error::msg)?;
+        ensure!(
+            kind != Kind::Request || (event.is_some() && details.contains_key("id")),
+            "a [[request]] needs an `event`, such as \"queued\", and the request's `id`"
+        );
         let anchor = match (table.call, table.from, table.to, table.after) {
             (None, None, None, None) => Anchor::Whole,
             (Some(callees), None, None, None) => Anchor::Call(callees.0),
@@ -93,6 +114,9 @@ impl Entry {
             fields: named_expressions(language, table.fields)?,
             groups: named_expressions(language, table.groups)?,
             is_startup: table.startup.unwrap_or(false),
+            event,
+            details,
+            parallel: named_expressions(language, table.parallel)?,
         })
     }
 }

@@ -58,6 +58,10 @@ struct Document {
     #[serde(default)]
     watch: Vec<Spanned<Table>>,
     #[serde(default)]
+    request: Vec<Spanned<Table>>,
+    #[serde(default)]
+    engine: Vec<Spanned<Table>>,
+    #[serde(default)]
     cache: Vec<Spanned<Cache>>,
 }
 
@@ -148,6 +152,8 @@ impl Loader {
             self.package = document.package;
         }
         for (kind, tables) in [
+            (Kind::Engine, document.engine),
+            (Kind::Request, document.request),
             (Kind::Watch, document.watch),
             (Kind::Chunk, document.chunk),
             (Kind::Probe, document.probe),

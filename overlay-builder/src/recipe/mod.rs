@@ -27,7 +27,7 @@ pub struct Recipe {
     pub package: String,
     /// That package's language.
     pub language: Language,
-    /// Watches, chunks, probes, then notes: the order in which they nest.
+    /// Sorted by kind, which is the order in which they nest.
     pub(crate) entries: Vec<Entry>,
     pub(crate) caches: Vec<Cache>,
 }

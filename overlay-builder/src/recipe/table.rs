@@ -51,11 +51,38 @@ pub(super) struct Table {
     pub(super) fields: Option<BTreeMap<String, String>>,
     pub(super) groups: Option<BTreeMap<String, String>>,
     pub(super) startup: Option<bool>,
+    pub(super) event: Option<String>,
+    id: Option<String>,
+    prompt_tokens: Option<String>,
+    cached_tokens: Option<String>,
+    aliases: Option<String>,
+    traceparent: Option<String>,
+    seconds_ago: Option<String>,
+    version: Option<String>,
+    model: Option<String>,
+    token_budget: Option<String>,
+    pub(super) parallel: Option<BTreeMap<String, String>>,
 }
 
 impl Table {
+    /// The expressions that fill in a request's or an engine's row, each with its kind of entry and its key.
+    pub(super) fn details(&self) -> impl Iterator<Item = (Kind, &'static str, &String)> {
+        let all = [
+            (Kind::Request, "id", &self.id),
+            (Kind::Request, "prompt_tokens", &self.prompt_tokens),
+            (Kind::Request, "cached_tokens", &self.cached_tokens),
+            (Kind::Request, "aliases", &self.aliases),
+            (Kind::Request, "traceparent", &self.traceparent),
+            (Kind::Request, "seconds_ago", &self.seconds_ago),
+            (Kind::Engine, "version", &self.version),
+            (Kind::Engine, "model", &self.model),
+            (Kind::Engine, "token_budget", &self.token_budget),
+        ];
+        all.into_iter().filter_map(|(kind, key, text)| Some((kind, key, text.as_ref()?)))
+    }
+
     pub(super) fn refuse_keys_of_other_kinds(&self, kind: Kind) -> Result<()> {
-        use Kind::{Chunk, Note, Probe, Watch};
+        use Kind::{Chunk, Engine, Note, Probe, Request, Watch};
         let only_for = |kinds: &[Kind], key: &str, is_given: bool| -> Result<()> {
             ensure!(
                 !is_given || kinds.contains(&kind),
@@ -65,16 +92,21 @@ impl Table {
             Ok(())
         };
         only_for(&[Chunk, Probe, Watch], "call", self.call.is_some())?;
-        only_for(&[Probe], "from", self.from.is_some())?;
+        only_for(&[Probe, Request, Engine], "from", self.from.is_some())?;
         only_for(&[Probe], "to", self.to.is_some())?;
-        only_for(&[Chunk, Note], "after", self.after.is_some())?;
+        only_for(&[Chunk, Note, Request, Engine], "after", self.after.is_some())?;
         only_for(&[Probe, Note, Watch], "phase", self.phase.is_some())?;
         only_for(&[Chunk], "members", self.members.is_some())?;
         only_for(&[Chunk, Watch], "groups", self.groups.is_some())?;
         only_for(&[Watch], "startup", self.startup.is_some())?;
         only_for(&[Probe, Chunk, Note], "fields", self.fields.is_some())?;
-        only_for(&[Chunk, Note], "when", self.when.is_some())?;
-        only_for(&[Note], "each", self.each.is_some())?;
+        only_for(&[Chunk, Note, Request, Engine], "when", self.when.is_some())?;
+        only_for(&[Note, Request], "each", self.each.is_some())?;
+        only_for(&[Request], "event", self.event.is_some())?;
+        only_for(&[Engine], "parallel", self.parallel.is_some())?;
+        for (owner, key, _) in self.details() {
+            only_for(&[owner], key, true)?;
+        }
         only_for(&[Chunk, Probe], "stream", self.stream.is_some())
     }
 }

@@ -5,21 +5,23 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
+use trace_report::__private::read_whole_run;
 use trace_report::{Filter, Trace};
 
 use super::numbers::range;
+use super::time::Times;
 
 #[derive(Args)]
 pub(crate) struct Input {
     /// Trace files, plain, gzip or zstd, or folders of them
     #[arg(required = true, value_name = "PATH")]
-    paths: Vec<PathBuf>,
+    pub(crate) paths: Vec<PathBuf>,
     /// Which run to read, by name, by number or as `latest`, if the files hold several
     #[arg(long)]
-    run: Option<String>,
+    pub(crate) run: Option<String>,
 }
 
-#[derive(Args, Default)]
+#[derive(Args)]
 #[command(next_help_heading = "Filters")]
 pub(crate) struct Filters {
     /// Only these phases; * stands for any text, as in 'indexer*'
@@ -31,31 +33,54 @@ pub(crate) struct Filters {
     /// Only these steps, as in 5,10-20,100-
     #[arg(long, value_name = "N,..", value_delimiter = ',', value_parser = range)]
     step: Vec<RangeInclusive<u64>>,
+    #[command(flatten)]
+    requests: RequestFilters,
+}
+
+/// The filters that also apply to whole requests.
+#[derive(Args)]
+#[command(next_help_heading = "Filters")]
+pub(crate) struct RequestFilters {
     /// Leave out each rank's first N chunks
     #[arg(long, value_name = "N", default_value_t = 0)]
     skip_warmup: u64,
-    /// Only the chunks of the request with this id, or hash. PREFILL_TRACE_KEY must be as the engine had it
+    /// Only the request with this id, X-Request-Id or hash. PREFILL_TRACE_KEY must be as the engine had it
     #[arg(long, value_name = "ID")]
-    request: Option<String>,
+    pub(crate) request: Option<String>,
+    #[command(flatten)]
+    times: Times,
 }
 
 impl Input {
     pub(crate) fn read(&self, filters: &Filters) -> Result<Trace> {
-        Ok(Trace::read(&self.paths, self.run.as_deref(), filters.filter())?)
+        Ok(Trace::read(&self.paths, self.run.as_deref(), filters.filter()?)?)
+    }
+
+    /// All of the run that ran at these times.
+    pub(crate) fn read_whole(&self, times: &Times) -> Result<Trace> {
+        Ok(read_whole_run(&self.paths, self.run.as_deref(), times.window()?)?)
     }
 }
 
 impl Filters {
-    pub(crate) fn filter(&self) -> Filter {
-        let mut filter = Filter::default();
+    pub(crate) fn filter(&self) -> Result<Filter> {
+        let mut filter = self.requests.filter()?;
         filter.phases = self.phase.clone();
         filter.ranks = self.rank.clone();
         filter.steps = self.step.clone();
+        Ok(filter)
+    }
+}
+
+impl RequestFilters {
+    pub(crate) fn filter(&self) -> Result<Filter> {
+        let mut filter = Filter::default();
         filter.skip_warmup = self.skip_warmup;
         filter.request = self.request.clone();
         filter.key = std::env::var_os("PREFILL_TRACE_KEY")
             .filter(|key| !key.is_empty())
             .map(|key| key.into_encoded_bytes());
-        filter
+        filter.window = self.times.window()?;
+        Ok(filter)
     }
 }

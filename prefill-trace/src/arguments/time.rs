@@ -1,9 +1,33 @@
-//! A point in time, as people type one.
+//! Points and stretches of time, as people type them.
 
 use std::time::SystemTime;
 
+use anyhow::ensure;
 use jiff::civil::{DateTime, Time};
 use jiff::{Span, Timestamp, Zoned};
+use trace_report::Window;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Filters")]
+pub(crate) struct Times {
+    /// Only from this time on: an age such as 5m, a local time such as 03:12 or '2026-12-25 03:12', or RFC 3339
+    #[arg(long, value_name = "TIME", value_parser = parse)]
+    since: Option<SystemTime>,
+    /// Only up to this time
+    #[arg(long, value_name = "TIME", value_parser = parse)]
+    until: Option<SystemTime>,
+}
+
+impl Times {
+    pub(crate) fn window(&self) -> anyhow::Result<Window> {
+        let window = Window { since: self.since, until: self.until };
+        ensure!(
+            self.since.zip(self.until).is_none_or(|(since, until)| since <= until),
+            "--since is later than --until ({window}); swap them, or give the date too"
+        );
+        Ok(window)
+    }
+}
 
 /// `5m` is that long ago, and `03:12` the last time that the local clock showed it.
 pub(crate) fn parse(text: &str) -> Result<SystemTime, &'static str> {

@@ -4,7 +4,8 @@ use anyhow::Result;
 use cli_support::Answer;
 use serde_json::json;
 
-use crate::arguments::input::{Filters, Input};
+use crate::arguments::input::Input;
+use crate::arguments::time::Times;
 use crate::present;
 
 #[derive(clap::Args)]
@@ -14,10 +15,12 @@ pub(crate) struct Options {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    times: Times,
 }
 
 pub(super) fn run(options: &Options) -> Result<Answer> {
-    let trace = options.input.read(&Filters::default())?;
+    let trace = options.input.read_whole(&options.times)?;
     let problems = trace.problems();
     let omissions = trace.omissions();
     let data = json!({ "complete": problems.is_empty(), "problems": problems, "omissions": omissions });

@@ -15,7 +15,7 @@ pub(crate) struct Options {
     /// The folder for the trace [default: a new one under prefill-traces]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Tokens in the longer of the two prompts
+    /// Tokens in the longest of the three prompts
     #[arg(long)]
     tokens: Option<u32>,
     /// Make rank 0 or 1 do its MLP four times over, to see it named
@@ -43,7 +43,7 @@ pub(super) fn run(options: Options) -> Result<Answer> {
         }
     }
     engine.env("PREFILL_TRACE", "1").env("PREFILL_TRACE_DIR", &dir).env("PREFILL_TRACE_RUN", &run);
-    say(format_args!("Prefilling two prompts on two ranks. The trace goes to {}\n", dir.display()));
+    say(format_args!("Prefilling three prompts on two ranks. The trace goes to {}\n", dir.display()));
     ensure!(engine.status()?.success(), "the demo engine failed; its error is above");
 
     let report = Trace::read(&[dir], Some(&run), Filter::default())?.report();

@@ -71,7 +71,7 @@ fn read(path: &Path, run: Option<&str>, run_flag: &str, filters: &Filters) -> Re
         ReadError::WhichRun { .. } => anyhow!("{}", error.to_string().replace("--run", run_flag)),
         error => error.into(),
     };
-    let trace = Trace::read(&[path.to_owned()], run, filters.filter());
+    let trace = Trace::read(&[path.to_owned()], run, filters.filter()?);
     trace.map_err(explain).with_context(|| path.display().to_string())
 }
 

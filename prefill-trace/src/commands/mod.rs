@@ -11,6 +11,7 @@ mod export;
 mod fit;
 mod pause;
 mod report;
+mod requests;
 mod run;
 mod runs;
 mod watch;
@@ -23,7 +24,7 @@ use cli_support::{Answer, completions};
 
 use crate::launch::lock_file::guard_lock_file;
 
-/// Says which phase, layer and rank makes an LLM prefill slow.
+/// Says which request, phase, layer and rank makes an LLM's first token slow.
 #[derive(Parser)]
 #[command(name = "prefill-trace", version)]
 pub(crate) enum Command {
@@ -39,6 +40,8 @@ pub(crate) enum Command {
     Env(env::Options),
     /// Show where a trace's time went.
     Report(report::Options),
+    /// List the slowest requests, and say where each one's time to first token went.
+    Requests(requests::Options),
     /// Exit with 1 if a trace is incomplete.
     Check(check::Options),
     /// Model how each phase grows with the prefix, and predict a longer prompt.
@@ -82,6 +85,7 @@ pub(crate) fn run(command: Command) -> Result<Answer> {
         Command::Ab(options) => ab::run(&options),
         Command::Env(options) => env::run(&options),
         Command::Report(options) => report::run(&options),
+        Command::Requests(options) => requests::run(&options),
         Command::Check(options) => check::run(&options),
         Command::Fit(options) => fit::run(&options),
         Command::Diff(options) => diff::run(&options),

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use cli_support::Answer;
 use serde_json::json;
-use trace_report::Run;
+use trace_report::__private::{Disk, list_runs};
 
+use crate::arguments::time::Times;
 use crate::present;
 
 #[derive(clap::Args)]
@@ -17,9 +18,11 @@ pub(crate) struct Options {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    times: Times,
 }
 
 pub(super) fn run(options: &Options) -> Result<Answer> {
-    let runs = Run::list(&options.paths)?;
+    let runs = list_runs(&Disk, &options.paths, options.times.window()?)?;
     Answer::new(&json!({ "runs": runs }), options.json, || present::runs(&runs).to_string())
 }

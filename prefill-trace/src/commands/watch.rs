@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use cli_support::say;
-use trace_report::{ReadError, Status};
+use trace_report::__private::{Disk, read_status};
+use trace_report::ReadError;
 
 use crate::arguments::numbers::amount;
+use crate::arguments::time::Times;
 use crate::{output_file, present};
 
 #[derive(clap::Args)]
@@ -34,15 +36,18 @@ pub(crate) struct Options {
     /// Keep this file up to date for node_exporter's textfile collector
     #[arg(long, value_name = "FILE")]
     prometheus: Option<PathBuf>,
+    #[command(flatten)]
+    times: Times,
 }
 
 pub(super) fn run(options: &Options) -> Result<()> {
     const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
     let redraws = !options.once && !options.json && io::stdout().is_terminal();
     let stall_after = Duration::from_secs_f64(options.stall_after);
+    let window = options.times.window()?;
     let mut last_complaint = String::new();
     loop {
-        let status = match Status::read(&options.paths, options.run.as_deref(), stall_after) {
+        let status = match read_status(&Disk, &options.paths, options.run.as_deref(), window, stall_after) {
             Ok(status) => Some(status),
             // The engine may be yet to start.
             Err(error) if !options.once && !matches!(error, ReadError::NewerFormat { .. }) => {

@@ -11,9 +11,9 @@ use trace_report::{HeatCell, PrefixRange};
 
 use super::figures::{ms, owner, scaled, without_float_noise};
 
-const WIDTH: u32 = 960;
-const FONT: (&str, u32) = ("sans-serif", 16);
-const GRID: RGBColor = RGBColor(226, 230, 235);
+pub(super) const WIDTH: u32 = 960;
+pub(super) const FONT: (&str, u32) = ("sans-serif", 16);
+pub(super) const GRID: RGBColor = RGBColor(226, 230, 235);
 /// Okabe and Ito's colours, which the colour-blind can tell apart.
 pub(super) const COLOURS: [RGBColor; 6] = [
     RGBColor(0, 114, 178),
@@ -34,7 +34,10 @@ pub(super) struct Bar {
 /// A name, and ms a chunk at some prefixes.
 pub(super) type Curve = (String, Vec<(f64, f64)>);
 
-fn svg(height: u32, draw: impl FnOnce(&DrawingArea<SVGBackend<'_>, Shift>) -> Result<()>) -> Result<String> {
+pub(super) fn svg(
+    height: u32,
+    draw: impl FnOnce(&DrawingArea<SVGBackend<'_>, Shift>) -> Result<()>,
+) -> Result<String> {
     let mut text = String::new();
     draw(&SVGBackend::with_string(&mut text, (WIDTH, height)).into_drawing_area())?;
     Ok(text)
@@ -48,7 +51,7 @@ fn label(name: &str) -> String {
     if extra > 0 { "…".chars().chain(name.chars().skip(extra)).collect() } else { name }
 }
 
-fn tick(value: &f64) -> String {
+pub(super) fn tick(value: &f64) -> String {
     if *value >= 1e4 {
         scaled(*value).replace(".0 ", "").replace(' ', "")
     } else {
@@ -57,7 +60,7 @@ fn tick(value: &f64) -> String {
 }
 
 /// Names the middle of each of a row of cells, which lie around whole numbers.
-fn cell_name(names: &[String], at: f64) -> String {
+pub(super) fn cell_name(names: &[String], at: f64) -> String {
     let is_middle = (at - at.round()).abs() < 0.01 && at > -0.1;
     match names.get(at.round() as usize) {
         Some(name) if is_middle => label(name),
@@ -127,15 +130,24 @@ pub(super) fn curves(curves: &[Curve], unit: &str) -> Result<String> {
         let mut mesh = chart.configure_mesh();
         mesh.max_light_lines(0).bold_line_style(GRID).label_style(FONT).x_labels(8).y_labels(8);
         mesh.x_label_formatter(&tick).y_label_formatter(&tick).x_desc("prefix tokens").y_desc(unit).draw()?;
-        for (((name, points), colour), row) in curves.iter().zip(COLOURS).zip(0..) {
+        for ((_, points), colour) in curves.iter().zip(COLOURS) {
             chart.draw_series(
                 LineSeries::new(points.iter().copied(), colour.filled().stroke_width(2)).point_size(3),
             )?;
-            legend.draw(&Rectangle::new([(4, 20 + 24 * row), (18, 32 + 24 * row)], colour.filled()))?;
-            legend.draw(&Text::new(label(name), (24, 20 + 24 * row), FONT))?;
         }
-        Ok(())
+        draw_legend(&legend, curves.iter().map(|(name, _)| name.as_str()).zip(COLOURS))
     })
+}
+
+pub(super) fn draw_legend<'a>(
+    area: &DrawingArea<SVGBackend<'_>, Shift>,
+    entries: impl IntoIterator<Item = (&'a str, RGBColor)>,
+) -> Result<()> {
+    for ((name, colour), row) in entries.into_iter().zip(0..) {
+        area.draw(&Rectangle::new([(4, 20 + 24 * row), (18, 32 + 24 * row)], colour.filled()))?;
+        area.draw(&Text::new(label(name), (24, 20 + 24 * row), FONT))?;
+    }
+    Ok(())
 }
 
 /// White is no time, and the darkest is `max_ms`.

@@ -29,6 +29,9 @@ pub(super) fn opening(diff: &Diff) -> Document {
         compared += &format!(" Left out {} as damaged or failed.", diff.left_out_chunks);
     }
     document.list(&compared, findings(diff));
+    let changes = diff.setup_changes.iter();
+    let changes = changes.map(|change| format!("{}: from {} to {}", change.setting, change.base, change.new));
+    document.list("The setup changed:", changes.collect());
     document
 }
 

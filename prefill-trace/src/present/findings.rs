@@ -7,6 +7,7 @@ use trace_report::{
 };
 
 use super::figures::{counted, ms, owner, time_on};
+use super::request_words::{explanation, summary};
 
 #[derive(Serialize)]
 pub(crate) struct WordedFinding {
@@ -17,6 +18,14 @@ pub(crate) struct WordedFinding {
 pub(crate) fn findings(report: &Report) -> Vec<WordedFinding> {
     let word = |finding| {
         let (kind, text) = match finding {
+            Finding::FirstTokens(all) => ("first_tokens", summary(all)),
+            Finding::SlowestRequest(followed) if report.request.is_some() => {
+                ("first_token", explanation("Request", followed))
+            }
+            Finding::SlowestRequest(slowest) => {
+                ("slowest_request", explanation("The slowest request,", slowest))
+            }
+            Finding::LongestWait(waiter) => ("longest_wait", explanation("Request", waiter)),
             Finding::Request(path) => ("request", request(path)),
             Finding::Failures { phase, all_failed } => ("failures", failures(phase, all_failed)),
             Finding::CostliestPhase(phase) => (

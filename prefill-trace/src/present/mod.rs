@@ -12,6 +12,9 @@ mod group_table;
 mod page;
 mod prometheus;
 mod report;
+mod request_charts;
+mod request_words;
+mod requests;
 mod runs;
 mod status;
 
@@ -22,5 +25,6 @@ pub(crate) use fit::fit;
 pub(crate) use page::{diff_page, report_page};
 pub(crate) use prometheus::prometheus;
 pub(crate) use report::{Grouping, check, report, short_report};
+pub(crate) use requests::{followed_requests, requests};
 pub(crate) use runs::{Cleaned, cleaned, runs};
 pub(crate) use status::status;

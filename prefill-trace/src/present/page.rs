@@ -4,12 +4,14 @@ use anyhow::Result;
 use cli_support::plain;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use plotters::style::RGBColor;
-use trace_report::{Clock, Diff, PrefixRange, Report, Trace, Verdict};
+use trace_report::__private::notable_blame;
+use trace_report::{Clock, Diff, PrefixRange, Report, Request, Trace, Verdict};
 use trace_runtime::__private::schema::phase::CHUNK_TOTAL;
 
 use super::charts::{self, Bar, COLOURS};
 use super::document::{Body, Document};
 use super::figures::{CLOCKS, owner, title};
+use super::request_charts::{self, Origin};
 use super::{diff, report};
 
 const MAX_BARS: usize = 14;
@@ -22,6 +24,12 @@ pub(crate) fn report_page(trace: &Trace) -> Result<String> {
     let report = trace.report();
     let ranges = trace.by_prefix(PREFIX_POINTS);
     let mut charts = Vec::new();
+    if let Some(first_tokens) = &report.time_to_first_token {
+        charts = charts_of_requests(
+            &trace.requests(usize::MAX).requests,
+            first_tokens.summary.longest_wait.as_ref(),
+        )?;
+    }
     for clock in CLOCKS {
         let mut phases: Vec<_> = report.phases.iter().filter(|phase| phase.clock == clock).collect();
         phases.sort_by(|a, b| b.self_ms.total_cmp(&a.self_ms));
@@ -46,6 +54,37 @@ pub(crate) fn report_page(trace: &Trace) -> Result<String> {
     let mut tables = Document::default();
     report::tables(&mut tables, &report, None);
     Ok(page(&format!("Prefill trace of {}", report.run), &report::opening(&report), &charts, &tables))
+}
+
+/// `requests` are slowest first.
+fn charts_of_requests(requests: &[Request], longest_wait: Option<&Request>) -> Result<Vec<Chart>> {
+    let slowest: Vec<_> = requests.iter().take(MAX_BARS).collect();
+    let mut charts = vec![
+        ("Time to first token over the day", request_charts::over_the_day(requests)?),
+        ("The slowest requests", request_charts::waterfall(&slowest, Origin::EachRequest)?),
+    ];
+    let in_the_way = longest_wait.map(|waiter| in_the_way_of(waiter, requests)).unwrap_or_default();
+    if !in_the_way.is_empty() {
+        let rows: Vec<_> = in_the_way.into_iter().chain(longest_wait).collect();
+        let image = request_charts::waterfall(&rows, Origin::FirstRequest)?;
+        charts.push(("The request that queued longest, under those that it waited behind", image));
+    }
+    Ok(charts.into_iter().filter_map(|(title, image)| Some((title.into(), image?))).collect())
+}
+
+/// Those whose prefills it waited behind, in order of arriving.
+fn in_the_way_of<'a>(waiter: &Request, requests: &'a [Request]) -> Vec<&'a Request> {
+    let time =
+        |request: &Request| Some(request.stretches.first()?.ns.start..request.stretches.last()?.ns.end);
+    // An id may have been used at other times too.
+    let overlaps = |other: &Request| {
+        time(other).zip(time(waiter)).is_some_and(|(its, own)| its.start < own.end && own.start < its.end)
+    };
+    let is_blamed =
+        |other: &Request| notable_blame(waiter).iter().any(|blamed| blamed.request == other.request);
+    let mut others: Vec<_> = requests.iter().filter(|other| is_blamed(other) && overlaps(other)).collect();
+    others.sort_by_key(|other| other.first_seen);
+    others
 }
 
 pub(crate) fn diff_page(diff: &Diff, base: &Trace, new: &Trace) -> Result<String> {

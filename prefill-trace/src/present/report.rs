@@ -1,12 +1,14 @@
 //! The layout of `report` and `check`.
 
-use trace_report::{Clock, PhaseSummary, PrefixRange, Report};
+use trace_report::__private::local_time;
+use trace_report::{Clock, PhaseSummary, PrefixRange, Report, Setup};
 use trace_runtime::__private::schema::phase::CHUNK_TOTAL;
 
 use super::document::{Document, Table};
 use super::figures::*;
 use super::findings::findings;
 use super::group_table::{Group, group_table};
+use super::requests::{parts_table, request_tables, slowest_tables};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum Grouping {
@@ -39,6 +41,13 @@ pub(super) fn opening(report: &Report) -> Document {
         none if none.is_empty() => document.say(run),
         findings => document.list(&run, findings),
     }
+    let times = report.started.zip(report.ended).map(|(started, ended)| {
+        format!("The chunks ran from {} to {}.", local_time(started), local_time(ended))
+    });
+    let about: Vec<_> = [times, setup(&report.setup)].into_iter().flatten().collect();
+    if !about.is_empty() {
+        document.say(about.join(" "));
+    }
     if report.ranks_renumbered {
         document.say(
             "Its replicas each count their ranks from 0. Here they are numbered one replica after another.",
@@ -46,6 +55,17 @@ pub(super) fn opening(report: &Report) -> Document {
     }
     document.list("Left out on purpose:", report.omissions.clone());
     document
+}
+
+/// `None` if the trace says nothing of it.
+fn setup(setup: &Setup) -> Option<String> {
+    let version = setup.version.as_ref().map(|version| format!(" {version}")).unwrap_or_default();
+    let mut facts = Vec::from_iter(setup.engine.as_ref().map(|engine| format!("{engine}{version}")));
+    facts.extend(setup.model.as_ref().map(|model| format!("model {model}")));
+    facts.extend(setup.parallel.iter().map(|(group, size)| format!("{group} {size}")));
+    facts.extend(setup.token_budget.map(|tokens| format!("{tokens} tokens a chunk")));
+    facts.extend(setup.card.as_ref().map(|card| format!("on {card}")));
+    (!facts.is_empty()).then(|| format!("Setup: {}.", facts.join(", ")))
 }
 
 /// The findings and the costliest phases.
@@ -63,6 +83,7 @@ pub(crate) fn report(report: &Report, by: Option<Grouping>) -> Document {
 }
 
 pub(super) fn tables(document: &mut Document, report: &Report, by: Option<Grouping>) {
+    first_token_tables(document, report);
     request_table(document, report);
     phase_tables(document, &report.phases, "by phase, all ranks", usize::MAX);
     for clock in CLOCKS {
@@ -235,6 +256,20 @@ fn rate_tables(document: &mut Document, report: &Report) {
     });
     let header = ["pieces", "workspace exceeded", "group split", "query subchunked", "worst overflow"];
     document.table("The indexer's planner, all ranks", Table::new(header, rows));
+}
+
+fn first_token_tables(document: &mut Document, report: &Report) {
+    if let Some(path) = &report.request {
+        if let Some(request) = &path.entry {
+            request_tables(document, request);
+        }
+    } else if let Some(all) = &report.time_to_first_token {
+        let parts = &all.summary.parts;
+        let title =
+            format!("Time to first token, added up over {}", counted(all.summary.explained, "request"));
+        parts_table(document, &title, parts, Some(parts.recorded().map(|(_, ms)| ms).sum()));
+        slowest_tables(document, &all.slowest);
+    }
 }
 
 fn request_table(document: &mut Document, report: &Report) {

@@ -9,8 +9,9 @@ use super::figures::*;
 use super::status::state_word;
 
 pub(crate) fn runs(runs: &[Run]) -> Document {
+    let names_engine = runs.iter().any(|run| run.engine.is_some());
     let row = |run: &Run| {
-        vec![
+        let mut row = vec![
             run.number.to_string(),
             run.run.clone(),
             state_word(run.state).into(),
@@ -18,13 +19,18 @@ pub(crate) fn runs(runs: &[Run]) -> Document {
             or_dash(run.started, local_time),
             or_dash(run.ended, local_time),
             or_dash(run.host.as_ref(), String::clone),
-        ]
+        ];
+        if names_engine {
+            let engine_and_model: Vec<_> = run.engine.iter().chain(&run.model).map(String::as_str).collect();
+            row.push(engine_and_model.join(" "));
+        }
+        row
     };
     let mut document = Document::default();
     let header = ["--run", "name", "state", "ranks", "started", "ended", "host"];
     document.table(
         format!("{}, newest first", counted(runs.len(), "run")),
-        Table::new(header, runs.iter().map(row)),
+        Table::new(header.into_iter().chain(names_engine.then_some("engine")), runs.iter().map(row)),
     );
     document
 }

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Literal, ParamSpec, TypeVar
 
 from . import _native
 from ._torch import compiled_away, is_compiling
@@ -12,6 +12,9 @@ T = TypeVar("T")
 
 Member = tuple[object, int, int] | tuple[object, int, int, bool]
 Fields = Mapping[str, object]
+RequestEvent = Literal[
+    "arrived", "queued", "waiting_for_kv", "scheduled", "preempted", "first_token", "finished", "aborted"
+]
 
 
 def _merged(fields: Fields | None, named: dict[str, object]) -> dict[str, object]:
@@ -71,6 +74,41 @@ def note(phase: str, fields: Fields | None = None, /, **named: object) -> None:
         compiled_away(phase)
     else:
         _native.note(phase, _merged(fields, named))
+
+
+def request(
+    request_id: object,
+    event: RequestEvent,
+    *,
+    prompt_tokens: int | None = None,
+    cached_tokens: int | None = None,
+    aliases: Iterable[object] | None = None,
+    traceparent: str | bytes | None = None,
+    seconds_ago: float | None = None,
+) -> None:
+    """Records an event in the life of a request. Neither sampling nor a pause leaves it out.
+
+    `request_id` is the id that its chunks' members have. `aliases` are other ids that find it, such as
+    the one that its client sees. All are hashed. `seconds_ago` dates the event back.
+    """
+    if not is_compiling():
+        _native.request(event, (request_id, prompt_tokens, cached_tokens, aliases, traceparent, seconds_ago))
+
+
+def describe_engine(
+    name: str,
+    *,
+    version: str | None = None,
+    model: str | None = None,
+    parallel: Mapping[str, int] | None = None,
+    token_budget: int | None = None,
+) -> None:
+    """Names what is run, for `report`, `runs` and `diff`. Call it before the first chunk.
+
+    `parallel` has each group's size, as in `{"tp": 8}`. `token_budget` is the most tokens in one chunk.
+    """
+    details = {"version": version, "model": model, "token_budget": token_budget}
+    _native.describe_engine(name, details, dict(parallel or {}))
 
 
 def current_chunk() -> _native.ChunkHandle:

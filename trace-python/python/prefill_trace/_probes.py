@@ -14,6 +14,9 @@ T = TypeVar("T")
 Lazy = Callable[[], object] | None
 Table = dict[str, Callable[[], object]]
 
+# A `with` is how an overlay puts a call before any statement, even where nothing is left to do at its end.
+_NOTHING = nullcontext()
+
 
 def overlay(overlay_hash: str, caches: Sequence[tuple[str, str, list[str]]] = ()) -> None:
     """Each instrumented file calls this when it is imported."""
@@ -60,6 +63,18 @@ def chunk(
 
 def watch(phase: str, startup: bool = False, groups: Table | None = None) -> AbstractContextManager[Any]:
     return nullcontext() if is_compiling() else _native.watch(phase, startup, groups)
+
+
+def request(event: str, rows: Callable[[], list[tuple[object, ...]]]) -> AbstractContextManager[Any]:
+    if not is_compiling():
+        _native.request_probe(event, rows)
+    return _NOTHING
+
+
+def engine(name: str, details: Table, parallel: Table, when: Lazy = None) -> AbstractContextManager[Any]:
+    if not is_compiling():
+        _native.engine_probe(name, details, parallel, when)
+    return _NOTHING
 
 
 def execution() -> AbstractContextManager[Any]:

@@ -10,12 +10,20 @@ impl Trace {
             by_recording.len() > 1 && by_recording.iter().all(|own| own.contains(omission))
         };
         let mut sentences = Vec::new();
-        for omission in by_recording[0].iter().filter(|omission| is_common(omission)) {
+        for omission in by_recording.iter().take(1).flatten().filter(|omission| is_common(omission)) {
             sentences.push(format!("every rank: {omission}"));
         }
         for (recording, own) in self.recordings.iter().zip(&by_recording) {
             for omission in own.iter().filter(|omission| !is_common(omission)) {
                 sentences.push(format!("rank {}: {omission}", recording.rank));
+            }
+        }
+        for open in self.front_ends.iter().filter_map(|front_end| front_end.open.as_ref()) {
+            if open.segment > 0 {
+                sentences.push(format!(
+                    "a front end: {} earlier segment(s) expired or not given, which held {} request rows",
+                    open.segment, open.pt_request_rows
+                ));
             }
         }
         sentences

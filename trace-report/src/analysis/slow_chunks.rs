@@ -1,5 +1,6 @@
 //! Which chunks were slow for their shape, and in which phase.
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::batches::Batch;
@@ -18,6 +19,8 @@ const SLOW_DEVIATIONS: f64 = 4.0;
 pub struct SlowChunk {
     /// Its step.
     pub step: u64,
+    /// When it began.
+    pub time: Option<Timestamp>,
     /// Whether it was a rank's first, which loads kernels and fills caches.
     pub is_first: bool,
     /// Its new tokens, decodes included.
@@ -73,6 +76,7 @@ pub(crate) fn slow_chunks(trace: &Trace, models: &SelfTimeModels<'_>) -> Vec<Slo
         let chunk = batch.chunk();
         Some(SlowChunk {
             step: chunk.step,
+            time: batch.parts[0].recording.time_of(chunk.begin_ns),
             is_first: batch.parts[0].recording.is_first(chunk),
             new_tokens: chunk.shape.tokens as u64,
             prefix_tokens: chunk.shape.longest_prefix,

@@ -12,6 +12,7 @@ use trace_runtime::__private::schema::phase;
 use crate::analysis::batches::batches;
 use crate::analysis::problems;
 use crate::analysis::samples::Samples;
+use crate::analysis::setup::{Setup, SetupChange};
 use crate::model::{Clock, Shape, Trace};
 use crate::statistics::percent;
 use paired_times::{Pair, Side, margin, paired_times};
@@ -26,6 +27,8 @@ const FALSE_ALARM_RATE: f64 = 0.01;
 pub struct Diff {
     /// Both runs' [`Trace::problems`].
     pub problems: Vec<String>,
+    /// What the runs state differently of their engine, model, layout and card.
+    pub setup_changes: Vec<SetupChange>,
     /// How many pairs of runs were compared.
     pub run_pairs: usize,
     /// How many pairs of chunks were compared.
@@ -147,6 +150,7 @@ impl Trace {
         }
         Diff {
             problems,
+            setup_changes: Setup::of(self).changes_to(&Setup::of(new)),
             run_pairs: 1,
             matched_chunks: comparison.matches.len(),
             base_chunks: base_run.batches.len(),

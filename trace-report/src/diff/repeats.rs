@@ -25,8 +25,11 @@ impl Diff {
         let numbered = repeats.iter().zip(1..).flat_map(|(diff, pair)| {
             diff.problems.iter().map(move |problem| format!("pair {pair}, {problem}"))
         });
+        let setup_changes: BTreeSet<_> =
+            repeats.iter().flat_map(|diff| &diff.setup_changes).cloned().collect();
         Some(Self {
             problems: numbered.collect(),
+            setup_changes: setup_changes.into_iter().collect(),
             run_pairs: repeats.len(),
             matched_chunks: sum(|diff| diff.matched_chunks),
             base_chunks: sum(|diff| diff.base_chunks),

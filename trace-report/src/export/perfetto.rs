@@ -67,7 +67,7 @@ impl<W: Write> Events<W> {
 pub(super) fn write(trace: &Trace, out: &mut impl Write) -> io::Result<()> {
     let mut tracks = gather(trace)?;
     let origin_ns = tracks.values().flatten().map(|slice| slice.start_ns).min().unwrap_or(0);
-    let about = json!({"run": trace.recordings[0].run, "problems": trace.problems().join("; ")});
+    let about = json!({"run": trace.run, "problems": trace.problems().join("; ")});
     write!(out, r#"{{"displayTimeUnit":"ms","otherData":{},"traceEvents":["#, readable(&about.to_string()))?;
     let mut events = Events { out: &mut *out, separator: "\n" };
     for (recording, pid) in trace.recordings.iter().zip(1..) {

@@ -10,7 +10,7 @@ use crate::model::{Chunk, Recording, Trace};
 use crate::read::reread;
 use crate::row::json::Object;
 
-/// A row that the filter keeps.
+/// A row that the filter keeps, with its time of day as `pt_time`.
 pub(super) struct Selected<'a> {
     /// Its recording's index in the trace.
     pub(super) index: usize,
@@ -32,14 +32,23 @@ pub(super) fn for_each_selected<'a>(
         }
         let by_identity: HashMap<_, _> =
             recording.chunks.iter().map(|chunk| (&*chunk.identity, chunk)).collect();
-        reread::for_each_row(trace, recording, |row| {
+        reread::for_each_row(trace, recording, |mut row| {
             let chunk = match row.get(key::STEP).or(row.get(key::PT_STEP)).and_then(Value::as_u64) {
                 Some(step) => recording.chunk(step),
                 None => identity(&row).and_then(|identity| by_identity.get(&*identity).copied()),
             };
             let phase = row.get(key::PHASE).and_then(Value::as_str).unwrap_or_default().to_owned();
             let kind = RowKind::of(phase.as_bytes());
-            let is_selected = chunk.map_or(filter.keeps_spans_outside_chunks(), |chunk| chunk.is_selected);
+            let start_ns = row.get(key::HOST_START_NS).and_then(Value::as_u64);
+            // A note has no time of its own.
+            let time = start_ns.or(chunk.map(|chunk| chunk.begin_ns)).and_then(|ns| recording.time_of(ns));
+            let is_selected = match chunk {
+                Some(chunk) => chunk.is_selected,
+                None => filter.keeps_spans_outside_chunks() && filter.window.contains(time),
+            };
+            if let Some(time) = time.filter(|_| kind != RowKind::ChunkEnd) {
+                row.insert(key::PT_TIME.into(), format!("{time:.6}").into());
+            }
             let is_kept = match kind {
                 RowKind::Gap => true,
                 RowKind::ChunkBegin | RowKind::ChunkEnd => is_selected,

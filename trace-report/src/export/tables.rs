@@ -30,6 +30,8 @@ const FIRST_COLUMNS: [&str; 16] = [
     key::PT_PREFIX_TOKENS,
     key::PT_NEW_TOKENS,
 ];
+/// They follow the fields, so that no column of an earlier release has moved.
+const LAST_COLUMNS: [&str; 2] = [key::PT_TIME, key::PT_REQUEST];
 /// A spreadsheet takes no more.
 const MAX_COLUMNS: usize = 16_384;
 
@@ -74,7 +76,8 @@ fn is_in_csv(kind: RowKind) -> bool {
 fn csv_columns(trace: &Trace) -> io::Result<Vec<String>> {
     let mut columns = FIRST_COLUMNS.map(String::from).to_vec();
     let left_out = [key::MEMBERS, key::PT_STEP];
-    let mut known: HashSet<_> = FIRST_COLUMNS.into_iter().chain(left_out).map(String::from).collect();
+    let mut known: HashSet<_> =
+        FIRST_COLUMNS.into_iter().chain(LAST_COLUMNS).chain(left_out).map(String::from).collect();
     for_each_selected(trace, |Selected { kind, row, .. }| {
         if !is_in_csv(kind) {
             return Ok(());
@@ -85,12 +88,13 @@ fn csv_columns(trace: &Trace) -> io::Result<Vec<String>> {
                 columns.push(name);
             }
         }
-        if columns.len() > MAX_COLUMNS {
+        if columns.len() + LAST_COLUMNS.len() > MAX_COLUMNS {
             let message = format!("the rows have over {MAX_COLUMNS} distinct keys; use --format jsonl");
             return Err(io::Error::other(message));
         }
         Ok(())
     })?;
+    columns.extend(LAST_COLUMNS.map(String::from));
     Ok(columns)
 }
 
@@ -112,6 +116,8 @@ pub(super) fn write_csv(trace: &Trace, out: &mut impl Write) -> io::Result<()> {
             row.insert(key::STEP.into(), chunk.step.into());
             row.insert(key::PT_PREFIX_TOKENS.into(), chunk.shape.longest_prefix.into());
             row.insert(key::PT_NEW_TOKENS.into(), (chunk.shape.tokens as u64).into());
+            let requests: Vec<_> = chunk.members.iter().map(|member| &*member.request).collect();
+            row.insert(key::PT_REQUEST.into(), requests.join(" ").into());
         }
         let cell = |column| match row.get(column) {
             Some(Value::String(name)) => inert(name).into_owned(),

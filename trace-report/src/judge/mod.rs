@@ -4,4 +4,5 @@
 pub(crate) mod diff;
 mod peers;
 pub(crate) mod report;
+pub(crate) mod requests;
 pub(crate) mod status;

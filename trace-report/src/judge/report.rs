@@ -4,20 +4,25 @@ use trace_runtime::__private::schema::phase::CHUNK_TOTAL;
 
 pub use super::peers::Excess;
 use super::peers::{excesses, largest};
+use super::requests::{largest_part, mostly_waited};
 use crate::analysis::collectives::Straggler;
 use crate::analysis::growth::Growth;
 use crate::analysis::phases::PhaseSummary;
 use crate::analysis::rates::LaunchBound;
-use crate::analysis::request::RequestPath;
+use crate::analysis::request_path::RequestPath;
+use crate::analysis::requests::summary::RequestSummary;
+use crate::analysis::requests::{Part, Request};
 use crate::analysis::slow_chunks::SlowChunk;
 use crate::model::plans::Plans;
 use crate::model::{Clock, Layer};
-use crate::report::Report;
+use crate::report::{FirstTokens, Report};
 
 /// Less of the chunks' time than this is not worth a finding.
 const NOTABLE_SHARE: f64 = 0.02;
 /// More of the chunks' time than this should have a probe.
 const MAX_UNCOVERED_SHARE: f64 = 0.1;
+/// A long wait is at least this much of the median time to first token.
+const LONG_WAIT_SHARE: f64 = 0.5;
 /// A slow layer is past both: these multiples of the other layers' self time, and of their median span.
 const SLOW_LAYER_SELF_TIME: f64 = 1.3;
 const SLOW_LAYER_MEDIAN: f64 = 1.15;
@@ -25,7 +30,13 @@ const SLOW_LAYER_MEDIAN: f64 = 1.15;
 /// Something that a report's reader should know first.
 #[allow(missing_docs)]
 pub enum Finding<'a> {
-    /// The request that the filter follows.
+    /// Where the time to first token went, over all requests.
+    FirstTokens(&'a RequestSummary),
+    /// The slowest request, or the one that the filter follows.
+    SlowestRequest(&'a Request),
+    /// Another request, which spent most of its time in the queue.
+    LongestWait(&'a Request),
+    /// The chunks of the request that the filter follows.
     Request(&'a RequestPath),
     /// `phase` failed most often.
     Failures {
@@ -56,7 +67,10 @@ pub fn findings(report: &Report) -> Vec<Finding<'_>> {
     let clock = report.phases.first().map_or(Clock::Host, |phase| phase.clock);
     let judge = Judge { report, clock };
     let all = [
-        report.request.as_ref().map(Finding::Request),
+        judge.all_requests().map(|all| Finding::FirstTokens(&all.summary)),
+        judge.slowest_request().map(Finding::SlowestRequest),
+        judge.longest_wait(),
+        report.request.as_ref().filter(|path| !path.chunks.is_empty()).map(Finding::Request),
         judge.failures(),
         judge.costliest_phase(),
         judge.growth(),
@@ -86,6 +100,27 @@ impl<'a> Judge<'a> {
             None => self.phases().map(|phase| phase.self_ms).sum(),
         };
         ms > 0.0 && ms >= NOTABLE_SHARE * all_ms
+    }
+
+    fn followed_request(&self) -> Option<&'a Request> {
+        self.report.request.as_ref()?.entry.as_ref()
+    }
+
+    fn all_requests(&self) -> Option<&'a FirstTokens> {
+        self.report.time_to_first_token.as_ref().filter(|_| self.report.request.is_none())
+    }
+
+    fn slowest_request(&self) -> Option<&'a Request> {
+        self.followed_request().or_else(|| self.all_requests()?.slowest.first())
+    }
+
+    fn longest_wait(&self) -> Option<Finding<'a>> {
+        let summary = &self.all_requests()?.summary;
+        let request = summary.longest_wait.as_ref()?;
+        let (part, ms) = largest_part(&request.parts)?;
+        let is_long = part == Part::Queue && ms >= LONG_WAIT_SHARE * summary.ttft_ms.median?;
+        (is_long && request.request != self.slowest_request()?.request)
+            .then_some(Finding::LongestWait(request))
     }
 
     fn failures(&self) -> Option<Finding<'a>> {
@@ -130,6 +165,9 @@ impl<'a> Judge<'a> {
 
     /// The median span must be slow too, since one slow start-up would otherwise blame layer 0.
     fn slow_layer(&self) -> Option<Finding<'a>> {
+        if self.followed_request().is_some_and(mostly_waited) {
+            return None;
+        }
         let layers = self.report.by_layer.iter().map(|layer| (&layer.layer, &layer.phases[..]));
         let is_slow = |excess: &Excess<'_, _>| {
             excess.peers >= 2

@@ -1,5 +1,8 @@
 //! One step of one rank.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use super::PhaseKey;
 use super::names::Name;
 
@@ -8,10 +11,18 @@ pub(crate) struct Chunk {
     pub(crate) step: u64,
     /// The ids of its members' chunks, which are the same on every rank that ran it. It is empty
     /// for a step that only decodes.
-    pub(crate) identity: Box<str>,
+    pub(crate) identity: Arc<str>,
+    /// The ranks that ran it share this, and the identity.
+    pub(crate) members: Arc<[Member]>,
+    /// When it opened on the host. 0 if that is not known.
+    pub(crate) begin_ns: u64,
+    /// When its `chunk.total` ran, on the GPU if that timed it. Empty at 0 if that is not known.
+    pub(crate) running_ns: Range<u64>,
     pub(crate) shape: Shape,
     /// The prefix and new tokens of the request that the filter follows.
     pub(crate) followed: Option<(u64, u64)>,
+    /// Whether `--step` and `--skip-warmup` keep it.
+    pub(crate) is_in_steps: bool,
     pub(crate) is_selected: bool,
     pub(crate) has_begun: bool,
     pub(crate) has_ended: bool,
@@ -30,6 +41,10 @@ impl Chunk {
         self.costs.iter().find(|cost| cost.key.is_chunk_total())
     }
 
+    pub(crate) fn is_timed(&self) -> bool {
+        self.running_ns.end > 0
+    }
+
     pub(crate) fn has_prefill(&self) -> bool {
         !self.identity.is_empty()
     }
@@ -37,6 +52,13 @@ impl Chunk {
     pub(crate) fn has_begin_and_end(&self) -> bool {
         self.has_begun && self.has_ended
     }
+}
+
+/// A request that prefills in a chunk.
+pub(crate) struct Member {
+    pub(crate) request: Box<str>,
+    pub(crate) prefix_tokens: u64,
+    pub(crate) new_tokens: u64,
 }
 
 /// The work in a batch.

@@ -1,10 +1,11 @@
-//! The recorder's own rows. They are rare, so they are parsed the slow and simple way.
+//! The recorder's own rows. They are few beside the spans, so they are parsed the slow and simple way.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use trace_runtime::__private::schema::group;
+use trace_runtime::RequestEvent;
 
 /// The name of a run whose rows give none.
 pub(crate) const DEFAULT_RUN: &str = "run";
@@ -13,6 +14,9 @@ pub(crate) const DEFAULT_RUN: &str = "run";
 #[serde(default)]
 pub(crate) struct Open {
     pub(crate) rank: u32,
+    /// Its row has no rank, so its process records only requests.
+    #[serde(skip)]
+    pub(crate) is_front_end: bool,
     pub(crate) run: Option<String>,
     pub(crate) pid: Option<u64>,
     pub(crate) host: Option<String>,
@@ -28,6 +32,7 @@ pub(crate) struct Open {
     /// In earlier segments.
     pub(crate) written: u64,
     pub(crate) lost: u64,
+    pub(crate) pt_request_rows: u64,
     pub(crate) pt_mode: Option<String>,
     pub(crate) pt_boot: Option<String>,
     pub(crate) pt_pid_namespace: Option<u64>,
@@ -38,14 +43,24 @@ pub(crate) struct Open {
     pub(crate) pt_dir: Option<PathBuf>,
     /// Spans that it could not write, or count in a row, before it ended.
     pub(crate) pt_lost_at_end: Option<u64>,
+    pub(crate) pt_request_rows_lost: Option<u64>,
 }
 
 /// What the segments and the flight ring of one recording have in common.
-pub(crate) type Identity = (u64, u32, Option<u64>, Option<String>, String);
+pub(crate) type Identity = (u64, Option<u32>, Option<u64>, Option<String>, String);
 
 impl Open {
     pub(crate) fn run(&self) -> &str {
         self.run.as_deref().unwrap_or(DEFAULT_RUN)
+    }
+
+    pub(crate) fn written_rank(&self) -> Option<u32> {
+        (!self.is_front_end).then_some(self.rank)
+    }
+
+    /// What turns its monotonic times into Unix times, by a wrapping addition.
+    pub(crate) fn unix_offset_ns(&self) -> Option<u64> {
+        (self.unix_ns > 0).then(|| self.unix_ns.wrapping_sub(self.host_start_ns))
     }
 
     pub(crate) fn replica(&self) -> Option<u32> {
@@ -62,7 +77,7 @@ impl Open {
     }
 
     pub(crate) fn identity(&self) -> Identity {
-        (self.unix_ns, self.rank, self.pid, self.host.clone(), self.run().into())
+        (self.unix_ns, self.written_rank(), self.pid, self.host.clone(), self.run().into())
     }
 }
 
@@ -73,6 +88,41 @@ pub(crate) struct Gap {
     pub(crate) spans: u64,
     #[serde(default)]
     pub(crate) pt_notes: u64,
+    #[serde(default)]
+    pub(crate) pt_request_rows: u64,
+}
+
+#[derive(Clone, Deserialize, Default)]
+#[serde(default)]
+pub(crate) struct Engine {
+    pub(crate) engine: Option<String>,
+    pub(crate) version: Option<String>,
+    pub(crate) model: Option<String>,
+    pub(crate) parallel: BTreeMap<String, u32>,
+    pub(crate) token_budget: Option<u64>,
+}
+
+/// `trace.clock`.
+#[derive(Deserialize)]
+pub(crate) struct Card {
+    pub(crate) name: String,
+}
+
+#[derive(Clone, Deserialize)]
+pub(crate) struct RequestRow {
+    pub(crate) request: Box<str>,
+    /// `None` for an event of a later release.
+    #[serde(deserialize_with = "known_event")]
+    pub(crate) state: Option<RequestEvent>,
+    pub(crate) host_start_ns: u64,
+    pub(crate) prompt_tokens: Option<u64>,
+    pub(crate) cached_tokens: Option<u64>,
+    #[serde(default)]
+    pub(crate) aliases: Box<[Box<str>]>,
+}
+
+fn known_event<'de, D: Deserializer<'de>>(state: D) -> Result<Option<RequestEvent>, D::Error> {
+    Ok(RequestEvent::from_name(&String::deserialize(state)?).ok())
 }
 
 #[derive(Deserialize)]
@@ -89,11 +139,13 @@ pub(crate) struct Close {
     pub(crate) pt_host_end_ns: Option<u64>,
     pub(crate) pt_unsampled_chunks: Option<u64>,
     pub(crate) pt_paused_chunks: Option<u64>,
+    #[serde(default)]
+    pub(crate) pt_request_rows: u64,
 }
 
 #[cfg(test)]
 mod tests {
-    use serde::de::{self, DeserializeOwned, Deserializer, Visitor, value::Error};
+    use serde::de::{self, DeserializeOwned, Visitor, value::Error};
     use trace_runtime::__private::schema::{RowKind, key};
 
     use super::*;
@@ -139,6 +191,9 @@ mod tests {
         assert_fields_are_keys_of::<Open>(RowKind::Open);
         assert_fields_are_keys_of::<Gap>(RowKind::Gap);
         assert_fields_are_keys_of::<Skip>(RowKind::Skip);
+        assert_fields_are_keys_of::<Engine>(RowKind::Engine);
+        assert_fields_are_keys_of::<Card>(RowKind::Clock);
+        assert_fields_are_keys_of::<RequestRow>(RowKind::Request);
         for kind in [RowKind::Close, RowKind::Idle, RowKind::Busy] {
             assert_fields_are_keys_of::<Close>(kind);
         }

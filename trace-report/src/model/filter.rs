@@ -5,6 +5,12 @@ use std::ops::RangeInclusive;
 use trace_runtime::__private::request_hash;
 use wildmatch::WildMatch;
 
+use super::control::RequestRow;
+use super::time::Window;
+
+/// Tables show this much of a hash, so it must be enough to ask for the request.
+pub const SHORT_HASH_DIGITS: usize = 8;
+
 /// Which spans to analyse. The default keeps all, and so does an empty list.
 #[derive(Clone, Default)]
 #[non_exhaustive]
@@ -17,10 +23,14 @@ pub struct Filter {
     pub steps: Vec<RangeInclusive<u64>>,
     /// How many of each rank's first chunks to leave out.
     pub skip_warmup: u64,
-    /// Keeps the chunks of the request with this id, or this hash.
+    /// Keeps the chunks of the request with this id, alias or hash. The start of a hash is enough.
     pub request: Option<String>,
     /// The `PREFILL_TRACE_KEY` that the engine had.
     pub key: Option<Vec<u8>>,
+    /// Keeps the chunks that began, and the requests that arrived, in this stretch of time.
+    pub window: Window,
+    /// The hashes of the requests that have `request` as an alias.
+    pub(crate) aliased: Vec<String>,
 }
 
 fn is_among(ranges: &[RangeInclusive<u64>], number: u64) -> bool {
@@ -44,8 +54,30 @@ impl Filter {
         self.steps.is_empty() && self.request.is_none()
     }
 
-    /// What the followed request may be called in a run's rows.
-    pub(crate) fn request_names(&self, run: &str) -> Option<[String; 2]> {
-        self.request.as_ref().map(|id| [request_hash(run, self.key.as_deref(), id), id.clone()])
+    /// How to recognise the followed request in a run's rows.
+    pub(crate) fn followed(&self, run: &str) -> Option<Followed> {
+        let id = self.request.as_deref()?;
+        let typed = id.trim();
+        let mut names = self.aliased.clone();
+        names.extend([id, typed].map(|id| request_hash(run, self.key.as_deref(), id)));
+        names.push(id.into());
+        let is_hash = typed.len() >= SHORT_HASH_DIGITS && typed.bytes().all(|byte| byte.is_ascii_hexdigit());
+        Some(Followed { names, start_of_hash: is_hash.then(|| typed.to_ascii_lowercase()) })
+    }
+}
+
+pub(crate) struct Followed {
+    names: Vec<String>,
+    start_of_hash: Option<String>,
+}
+
+impl Followed {
+    pub(crate) fn is(&self, hash: &str) -> bool {
+        self.names.iter().any(|name| name == hash)
+            || self.start_of_hash.as_deref().is_some_and(|start| hash.starts_with(start))
+    }
+
+    pub(crate) fn is_in(&self, row: &RequestRow) -> bool {
+        self.is(&row.request) || row.aliases.iter().any(|alias| self.is(alias))
     }
 }

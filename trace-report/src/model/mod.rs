@@ -12,13 +12,14 @@ pub(crate) mod names;
 mod phase;
 pub(crate) mod plans;
 mod recording;
+pub(crate) mod time;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub(crate) use chunk::{Chunk, CollectiveCall, Cost, Shape};
+pub(crate) use chunk::{Chunk, CollectiveCall, Cost, Member, Shape};
 pub(crate) use damage::{Damage, DamageKind};
 pub use phase::{Clock, Layer};
 pub(crate) use phase::{LayerId, PhaseKey, PhaseStats, SizeStats};
@@ -30,8 +31,13 @@ use names::Names;
 
 /// The rows of one run: all its ranks, and one launch of each.
 pub struct Trace {
-    /// In order of rank. There is at least one.
+    pub(crate) run: String,
+    /// What `--run` takes to pick it. A run with no rank has none.
+    pub(crate) number: Option<usize>,
+    /// In order of rank.
     pub(crate) recordings: Vec<Recording>,
+    /// The processes that recorded only requests. There is at least one of these, or one rank.
+    pub(crate) front_ends: Vec<Recording>,
     /// The ranks that the run should have.
     pub(crate) expected_ranks: Vec<Range<u32>>,
     /// Whether its replicas each count their ranks from 0, so that they were given new numbers.
@@ -39,8 +45,8 @@ pub struct Trace {
     /// What is wrong with the files that are, or may be, this run's.
     pub(crate) damage: Vec<Damage>,
     pub(crate) source: Arc<dyn Source>,
-    pub(crate) files: Vec<PathBuf>,
-    pub(crate) names: Names,
+    pub(crate) files: Arc<[PathBuf]>,
+    pub(crate) names: Arc<Names>,
     pub(crate) filter: Filter,
 }
 
@@ -54,6 +60,15 @@ impl Trace {
     pub fn ran_overlay(&self, hash: &str) -> bool {
         let mut opens = self.recordings.iter().filter_map(|recording| recording.open.as_ref());
         opens.any(|open| open.overlay.as_deref() == Some(hash))
+    }
+
+    /// The front ends' recordings, and then the ranks'.
+    pub(crate) fn all_recordings(&self) -> impl Iterator<Item = &Recording> + Clone {
+        self.front_ends.iter().chain(&self.recordings)
+    }
+
+    pub(crate) fn has_request_rows(&self) -> bool {
+        self.all_recordings().any(|recording| !recording.requests.is_empty())
     }
 
     /// The recordings of the ranks that the filter keeps.

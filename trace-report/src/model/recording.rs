@@ -1,14 +1,16 @@
-//! What one rank of one process wrote.
+//! What one rank of one process wrote, or one front end.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use foldhash::{HashMap, HashSet};
+use jiff::Timestamp;
 
-use super::control::{Close, Gap, Open};
+use super::control::{Close, Engine, Gap, Open, RequestRow};
 use super::last_seen::LastSeen;
 use super::names::Name;
 use super::plans::Plans;
+use super::time::timestamp;
 use super::{Chunk, LayerId, PhaseKey, PhaseStats, SizeStats};
 
 pub(crate) type StatsByPhase = HashMap<(PhaseKey, Option<LayerId>), PhaseStats>;
@@ -19,7 +21,8 @@ pub(crate) struct Recording {
     pub(crate) line_ranges: Vec<LineRange>,
     /// It differs from `written_rank` in a replica that counts its ranks from 0.
     pub(crate) rank: u32,
-    pub(crate) written_rank: u32,
+    /// `None` for a front end.
+    pub(crate) written_rank: Option<u32>,
     pub(crate) run: String,
     /// That of its earliest segment. Flat rows have none.
     pub(crate) open: Option<Open>,
@@ -27,10 +30,17 @@ pub(crate) struct Recording {
     /// Its last row, if that is `trace.idle`.
     pub(crate) idle: Option<Close>,
     pub(crate) lost_at_end: Option<u64>,
+    pub(crate) request_rows_lost_at_end: u64,
     pub(crate) outcome: Outcome,
     pub(crate) segments: BTreeSet<u64>,
     pub(crate) copied_segments: usize,
     pub(crate) last_host_ns: u64,
+    /// The last time at which its process is known to have lived.
+    pub(crate) last_alive_ns: u64,
+    pub(crate) engine: Option<Engine>,
+    /// The names of the GPUs that timed its spans.
+    pub(crate) cards: BTreeSet<String>,
+    pub(crate) requests: Vec<RequestRow>,
     pub(crate) span_count: u64,
     /// The event numbers of its spans, for flat rows only.
     pub(crate) events: Vec<u64>,
@@ -80,6 +90,12 @@ impl Recording {
 
     pub(crate) fn pipeline_stage(&self) -> Option<u32> {
         self.open.as_ref()?.pipeline_stage()
+    }
+
+    /// The time of day at one of its monotonic times. Flat rows have none.
+    pub(crate) fn time_of(&self, host_ns: u64) -> Option<Timestamp> {
+        let offset_ns = self.open.as_ref()?.unix_offset_ns()?;
+        timestamp(host_ns.wrapping_add(offset_ns)).filter(|_| host_ns > 0)
     }
 
     pub(crate) fn chunk(&self, step: u64) -> Option<&Chunk> {

@@ -1,13 +1,15 @@
 //! Builds one recording. A chunk's spans are held until all have come, since on a GPU they come in
 //! any order.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 
 use super::aggregate::{Scratch, aggregate};
 use super::flat;
 use crate::model::control::{Gap, Open};
-use crate::model::filter::Filter;
-use crate::model::{Chunk, Recording, Shape};
+use crate::model::filter::{Filter, Followed};
+use crate::model::{Chunk, Member, Recording, Shape};
 use crate::row::{Batch, Body, Row, Sizes, Span, identity};
 
 /// A chunk whose spans are still coming.
@@ -20,7 +22,6 @@ struct Pending {
     /// How many its `chunk.end` says there are.
     expected: Option<u64>,
     has_total: bool,
-    is_warmup: bool,
 }
 
 impl Pending {
@@ -30,10 +31,36 @@ impl Pending {
     }
 }
 
+/// What the gatherers of all recordings share.
+#[derive(Default)]
+pub(super) struct Shared {
+    scratch: Scratch,
+    members_by_identity: HashMap<Arc<str>, Arc<[Member]>>,
+}
+
+impl Shared {
+    /// The batch's identity and members, which are kept once for all the ranks that ran it.
+    fn intern(&mut self, batch: &Batch) -> (Arc<str>, Arc<[Member]>) {
+        let identity = identity(&batch.members);
+        if let Some((identity, members)) = self.members_by_identity.get_key_value(&*identity) {
+            return (identity.clone(), members.clone());
+        }
+        let identity: Arc<str> = identity.into();
+        let members = batch.members.iter().map(|member| Member {
+            request: member.request.as_str().into(),
+            prefix_tokens: member.prefix_tokens,
+            new_tokens: member.new_tokens,
+        });
+        let members: Arc<[_]> = members.collect();
+        self.members_by_identity.insert(identity.clone(), members.clone());
+        (identity, members)
+    }
+}
+
 pub(super) struct Gatherer<'a> {
     pub(super) recording: Recording,
     filter: &'a Filter,
-    request_names: Option<[String; 2]>,
+    followed: Option<Followed>,
     segment: u64,
     last_segment: u64,
     /// Where each step's chunk is in the recording.
@@ -48,7 +75,7 @@ pub(super) struct Gatherer<'a> {
 impl<'a> Gatherer<'a> {
     pub(super) fn new(recording: Recording, filter: &'a Filter) -> Self {
         Self {
-            request_names: filter.request_names(&recording.run),
+            followed: filter.followed(&recording.run),
             recording,
             filter,
             segment: 0,
@@ -61,11 +88,14 @@ impl<'a> Gatherer<'a> {
     }
 
     #[inline]
-    pub(super) fn add(&mut self, row: &Row, scratch: &mut Scratch) {
+    pub(super) fn add(&mut self, row: &Row, shared: &mut Shared) {
         let chunk = match row.body {
-            Body::Span(..) | Body::Note(..) | Body::Begin | Body::End { .. } => self.find_or_add_chunk(row),
+            Body::Span(..) | Body::Note(..) | Body::Begin { .. } | Body::End { .. } => {
+                self.find_or_add_chunk(row, shared)
+            }
             _ => row.step.and_then(|step| self.index_of_step.get(&step).copied()),
         };
+        let scratch = &mut shared.scratch;
         if let Body::Open(open) = &row.body {
             self.start_segment(open);
         }
@@ -79,12 +109,12 @@ impl<'a> Gatherer<'a> {
             (Body::Note(phase, plan), _) => {
                 self.recording.fired.insert(*phase);
                 if let Some(plan) = plan
-                    && self.is_selected(chunk)
+                    && self.is_selected(chunk, self.recording.last_host_ns)
                 {
                     self.recording.plans.add(plan);
                 }
             }
-            (Body::Begin, Some(index)) => self.recording.chunks[index].has_begun = true,
+            (Body::Begin { .. }, Some(index)) => self.recording.chunks[index].has_begun = true,
             (Body::End { spans }, Some(index)) => {
                 self.recording.chunks[index].has_ended = true;
                 self.update_pending(index, scratch, |pending| pending.expected = *spans);
@@ -101,14 +131,28 @@ impl<'a> Gatherer<'a> {
                     self.recording.pauses.insert((step, *is_paused));
                 }
             }
-            (Body::Begin | Body::End { .. } | Body::Open(_) | Body::Idle(_) | Body::Other, _) => {}
+            (Body::Request(request), _) => {
+                self.note_time(request.host_start_ns);
+                self.recording.requests.push((**request).clone());
+            }
+            (Body::Engine(engine), _) if is_last_so_far => self.recording.engine = Some((**engine).clone()),
+            (Body::Card(card), _) => {
+                self.recording.cards.insert(card.name.clone());
+            }
+            (Body::Begin { .. } | Body::End { .. } | Body::Open(_), _) => {}
+            (Body::Idle(_) | Body::Engine(_) | Body::Other, _) => {}
         }
     }
 
-    fn is_selected(&self, chunk: Option<usize>) -> bool {
+    fn is_in_window(&self, host_ns: u64) -> bool {
+        self.filter.window.is_all_time() || self.filter.window.contains(self.recording.time_of(host_ns))
+    }
+
+    /// Whether the filter keeps a row of this chunk, or one of this time that is in no chunk.
+    fn is_selected(&self, chunk: Option<usize>, host_ns: u64) -> bool {
         match chunk {
             Some(index) => self.recording.chunks[index].is_selected,
-            None => self.filter.keeps_spans_outside_chunks(),
+            None => self.filter.keeps_spans_outside_chunks() && self.is_in_window(host_ns),
         }
     }
 
@@ -121,6 +165,8 @@ impl<'a> Gatherer<'a> {
         self.last_segment = self.last_segment.max(open.segment);
         let recording = &mut self.recording;
         recording.lost_at_end = recording.lost_at_end.or(open.pt_lost_at_end);
+        recording.request_rows_lost_at_end =
+            open.pt_request_rows_lost.unwrap_or(recording.request_rows_lost_at_end);
         if recording.open.as_ref().is_none_or(|earliest| open.segment < earliest.segment) {
             recording.open = Some(open.clone());
         }
@@ -130,6 +176,7 @@ impl<'a> Gatherer<'a> {
         let sum = self.recording.gaps.entry(gap.reason.clone()).or_default();
         sum.spans = sum.spans.saturating_add(gap.spans);
         sum.pt_notes = sum.pt_notes.saturating_add(gap.pt_notes);
+        sum.pt_request_rows = sum.pt_request_rows.saturating_add(gap.pt_request_rows);
         if let Some(index) = chunk {
             self.recording.chunks[index].is_whole = false;
             self.update_pending(index, scratch, |pending| {
@@ -140,10 +187,16 @@ impl<'a> Gatherer<'a> {
 
     #[inline]
     fn add_span(&mut self, chunk: Option<usize>, span: &Span, sizes: &Sizes, scratch: &mut Scratch) {
-        let is_selected = self.is_selected(chunk);
+        let is_selected = self.is_selected(chunk, span.host_start_ns);
         self.note_time(span.host_start_ns);
         let recording = &mut self.recording;
         recording.span_count += 1;
+        if span.key.is_chunk_total()
+            && let Some((index, start_ns)) = chunk.zip(span.start_ns)
+        {
+            recording.chunks[index].running_ns =
+                start_ns..start_ns.saturating_add((span.ms * 1e6).round() as u64);
+        }
         if recording.open.is_none() {
             recording.events.extend(span.event);
         }
@@ -199,13 +252,13 @@ impl<'a> Gatherer<'a> {
 
     /// The index of the row's chunk, if it is in one.
     #[inline]
-    fn find_or_add_chunk(&mut self, row: &Row) -> Option<usize> {
+    fn find_or_add_chunk(&mut self, row: &Row, shared: &mut Shared) -> Option<usize> {
         let step = row.step.or_else(|| self.flat_step(row.batch.as_ref()?))?;
-        let index = self.index_of_step.get(&step).copied().unwrap_or_else(|| self.add_chunk(step));
+        let index = self.index_of_step.get(&step).copied().unwrap_or_else(|| self.add_chunk(step, &row.body));
         if let Some(batch) = &row.batch
-            && (matches!(row.body, Body::Begin) || !self.recording.chunks[index].has_prefill())
+            && (matches!(row.body, Body::Begin { .. }) || !self.recording.chunks[index].has_prefill())
         {
-            self.describe_chunk(index, batch);
+            self.describe_chunk(index, batch, shared);
         }
         Some(index)
     }
@@ -219,36 +272,44 @@ impl<'a> Gatherer<'a> {
         Some(*self.flat_steps.entry(identity).or_insert(next))
     }
 
-    fn add_chunk(&mut self, step: u64) -> usize {
+    #[cold]
+    fn add_chunk(&mut self, step: u64, first_row: &Body) -> usize {
         let filter = self.filter;
         let index = self.recording.chunks.len();
+        let begin_ns = match first_row {
+            Body::Begin { start_ns } => *start_ns,
+            Body::Span(span, _) => span.host_start_ns,
+            _ => 0,
+        };
         // If the first segments have expired, the first chunks here are not the rank's first.
         let is_warmup =
             (index as u64) < filter.skip_warmup && (self.segment == 0 || step < filter.skip_warmup);
-        let is_selected = !is_warmup && filter.keeps_step(step) && filter.request.is_none();
-        self.recording.chunks.push(Chunk { step, is_selected, is_whole: true, ..Chunk::default() });
+        let is_in_steps = !is_warmup && filter.keeps_step(step);
+        let is_selected = is_in_steps && self.is_in_window(begin_ns) && filter.request.is_none();
+        let chunk = Chunk { step, begin_ns, is_in_steps, is_selected, is_whole: true, ..Chunk::default() };
+        self.recording.chunks.push(chunk);
         self.index_of_step.insert(step, index);
-        self.pending.insert(index, Pending { is_warmup, ..Pending::default() });
+        self.pending.insert(index, Pending::default());
         index
     }
 
-    fn describe_chunk(&mut self, index: usize, batch: &Batch) {
+    fn describe_chunk(&mut self, index: usize, batch: &Batch, shared: &mut Shared) {
+        let is_in_window = self.is_in_window(self.recording.chunks[index].begin_ns);
         let chunk = &mut self.recording.chunks[index];
-        chunk.identity = identity(&batch.members).into();
+        (chunk.identity, chunk.members) = shared.intern(batch);
         chunk.shape = Shape::default();
         chunk.shape.add_decodes(batch.decode_tokens as f64, batch.decode_context_tokens as f64);
         for member in &batch.members {
             chunk.shape.add_prefill(member.prefix_tokens, member.new_tokens as f64);
-            if self.request_names.as_ref().is_some_and(|names| names.contains(&member.request)) {
+            if self.followed.as_ref().is_some_and(|followed| followed.is(&member.request)) {
                 chunk.followed = Some((member.prefix_tokens, member.new_tokens));
-                let is_warmup =
-                    self.pending.get(&index).map_or(!chunk.is_selected, |pending| pending.is_warmup);
-                chunk.is_selected = !is_warmup && self.filter.keeps_step(chunk.step);
+                chunk.is_selected = chunk.is_in_steps && is_in_window;
             }
         }
     }
 
-    pub(super) fn finish(mut self, scratch: &mut Scratch) -> Recording {
+    pub(super) fn finish(mut self, shared: &mut Shared) -> Recording {
+        let scratch = &mut shared.scratch;
         for index in 0..self.recording.chunks.len() {
             self.aggregate_chunk(index, scratch);
         }

@@ -2,16 +2,17 @@
 //!
 //! `scan` parses a file's lines on several threads, `route` sends each row to its recording, `gather`
 //! holds a chunk's spans until all have come, and `aggregate` turns them into totals with the help of
-//! `span_tree`. `one_run` then keeps the recordings of one run.
+//! `span_tree`. `by_run` then sorts the recordings into runs.
 
 mod aggregate;
+mod aliases;
+mod by_run;
 mod flat;
 mod gather;
-mod one_run;
 pub(crate) mod reread;
 mod route;
 mod scan;
-mod selection;
+pub(crate) mod selection;
 mod span_tree;
 
 use std::io::ErrorKind;
@@ -21,8 +22,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use crate::error::{ReadError, unreadable};
 use crate::model::Trace;
 use crate::model::filter::Filter;
+use crate::model::time::Window;
 use crate::source::{Blocks, Disk, Source, trace_files};
-use one_run::{Inputs, OneRun};
+pub(crate) use by_run::Wanted;
+use by_run::{Inputs, OneRun};
 use route::Router;
 
 impl Trace {
@@ -40,7 +43,29 @@ pub fn read_trace(
     run: Option<&str>,
     filter: Filter,
 ) -> Result<Trace, ReadError> {
+    let wanted = Wanted { run, window: filter.window, is_one: true };
+    let trace = read_runs(source, paths, wanted, filter)?.remove(0);
+    match selection::why_empty(&trace) {
+        Some(cause) => Err(ReadError::EmptySelection(cause)),
+        None => Ok(trace),
+    }
+}
+
+/// All of one run. The window only helps to pick that run.
+pub fn read_whole_run(paths: &[PathBuf], run: Option<&str>, window: Window) -> Result<Trace, ReadError> {
+    let wanted = Wanted { run, window, is_one: true };
+    Ok(read_runs(Arc::new(Disk), paths, wanted, Filter::default())?.remove(0))
+}
+
+/// Oldest first. There is at least one.
+pub(crate) fn read_runs(
+    source: Arc<dyn Source>,
+    paths: &[PathBuf],
+    wanted: Wanted<'_>,
+    mut filter: Filter,
+) -> Result<Vec<Trace>, ReadError> {
     let files = trace_files(&*source, paths)?;
+    filter.aliased = aliases::aliased_requests(&*source, &files, &filter);
     let names = Mutex::default();
     let mut router = Router::new(&filter, &names);
     for (index, file) in files.iter().enumerate() {
@@ -56,12 +81,22 @@ pub fn read_trace(
         return Err(ReadError::NoRows(cause.unwrap_or_default()));
     }
     let inputs = Inputs { source: &*source, paths, files: &files };
-    let OneRun { recordings, expected_ranks, is_renumbered, damage } =
-        one_run::choose(recordings, damage, run, &inputs)?;
-    let names = names.into_inner().unwrap_or_else(PoisonError::into_inner);
-    let trace = Trace { recordings, expected_ranks, is_renumbered, damage, source, files, names, filter };
-    match selection::why_empty(&trace) {
-        Some(cause) => Err(ReadError::EmptySelection(cause)),
-        None => Ok(trace),
-    }
+    let runs = by_run::choose(recordings, &damage, wanted, &filter, &inputs)?;
+    let names = Arc::new(names.into_inner().unwrap_or_else(PoisonError::into_inner));
+    let files: Arc<[_]> = files.into();
+    let trace =
+        |OneRun { run, number, recordings, front_ends, expected_ranks, is_renumbered, damage }| Trace {
+            run,
+            number,
+            recordings,
+            front_ends,
+            expected_ranks,
+            is_renumbered,
+            damage,
+            source: source.clone(),
+            files: files.clone(),
+            names: names.clone(),
+            filter: filter.clone(),
+        };
+    Ok(runs.into_iter().map(trace).collect())
 }

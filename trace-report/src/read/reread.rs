@@ -18,7 +18,7 @@ pub(crate) fn for_each_row(
         for_each_line(trace, range, |line| {
             // A line that cannot be read is among the problems already.
             let Ok(mut row) = json::object(line) else { return Ok(()) };
-            if row.get(key::RANK).is_none_or(|rank| *rank != recording.written_rank) {
+            if row.get(key::RANK).and_then(|rank| rank.as_u64()) != recording.written_rank.map(u64::from) {
                 return Ok(());
             }
             row.insert(key::RANK.into(), recording.rank.into());

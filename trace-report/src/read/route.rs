@@ -5,15 +5,16 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
-use super::aggregate::Scratch;
-use super::gather::Gatherer;
+use trace_runtime::__private::schema::key;
+
+use super::gather::{Gatherer, Shared};
 use super::scan::scan;
 use crate::error::ReadError;
 use crate::model::control::{DEFAULT_RUN, Identity, Open};
 use crate::model::filter::Filter;
 use crate::model::names::{Name, Names};
 use crate::model::{Damage, DamageKind, LineRange, Recording};
-use crate::row::{Body, Fault, Row};
+use crate::row::{Body, Fault, Row, missing};
 use crate::source::Blocks;
 
 const MAX_RECORDINGS: usize = 100_000;
@@ -32,8 +33,8 @@ pub(super) struct Router<'a> {
     names: &'a Mutex<Names>,
     gatherers: Vec<Gatherer<'a>>,
     by_identity: BTreeMap<Identity, usize>,
-    routes: foldhash::HashMap<u32, Route>,
-    scratch: Scratch,
+    routes: foldhash::HashMap<Option<u32>, Route>,
+    shared: Shared,
     damage: Vec<Damage>,
 }
 
@@ -45,7 +46,7 @@ impl<'a> Router<'a> {
             gatherers: Vec::new(),
             by_identity: BTreeMap::new(),
             routes: foldhash::HashMap::default(),
-            scratch: Scratch::default(),
+            shared: Shared::default(),
             damage: Vec::new(),
         }
     }
@@ -108,7 +109,7 @@ impl<'a> Router<'a> {
             && let Some(range) = gatherer.recording.line_ranges.last_mut()
         {
             range.lines = *range.lines.start()..=line;
-            gatherer.add(row, &mut self.scratch);
+            gatherer.add(row, &mut self.shared);
         }
         Ok(())
     }
@@ -120,6 +121,10 @@ impl<'a> Router<'a> {
                 "{MAX_RECORDINGS} ranks may be read at once; give one run's files"
             )));
         }
+        // Only these start a front end's recording. Any other row has lost its rank.
+        if row.rank.is_none() && !matches!(row.body, Body::Open(_) | Body::Request(_)) {
+            return Err(missing(key::RANK));
+        }
         let open: Option<&Open> = if let Body::Open(open) = &row.body { Some(open) } else { None };
         let next = self.gatherers.len();
         // With no start time, two files cannot be known to be one recording.
@@ -129,7 +134,12 @@ impl<'a> Router<'a> {
             let names = self.names.lock().unwrap_or_else(PoisonError::into_inner);
             let run = row.run.map_or(DEFAULT_RUN, |run| &names[run]).into();
             self.gatherers.push(Gatherer::new(
-                Recording { rank: row.rank, written_rank: row.rank, run, ..Recording::default() },
+                Recording {
+                    rank: row.rank.unwrap_or(0),
+                    written_rank: row.rank,
+                    run,
+                    ..Recording::default()
+                },
                 self.filter,
             ));
         }
@@ -148,7 +158,7 @@ impl<'a> Router<'a> {
 
     /// The recordings, and what was wrong with the files.
     pub(super) fn finish(mut self) -> (Vec<Recording>, Vec<Damage>) {
-        let recordings = self.gatherers.into_iter().map(|gatherer| gatherer.finish(&mut self.scratch));
+        let recordings = self.gatherers.into_iter().map(|gatherer| gatherer.finish(&mut self.shared));
         (recordings.collect(), self.damage)
     }
 }

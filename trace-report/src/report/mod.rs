@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use serde::Serialize;
 use trace_runtime::__private::schema::phase;
 
@@ -12,14 +13,18 @@ use crate::analysis::phases::{HeatCell, LayerPhases, PhaseSummary, PhaseTable, R
 use crate::analysis::prefix::PrefixRange;
 use crate::analysis::problems;
 use crate::analysis::rates::{LaunchBound, Throughput, launch_bound, throughput};
-use crate::analysis::request::{RequestPath, request_path};
+use crate::analysis::request_path::{RequestPath, request_path};
+use crate::analysis::requests::summary::RequestSummary;
+use crate::analysis::requests::{Request, explain};
 use crate::analysis::samples::{Samples, SelfTimeModels};
+use crate::analysis::setup::Setup;
 use crate::analysis::slow_chunks::{SlowChunk, slow_chunks};
 use crate::model::last_seen::LastSeen;
 use crate::model::plans::Plans;
 use crate::model::{Chunk, Clock, Recording, Trace};
 
 const PREFIX_RANGES: usize = 4;
+const SLOWEST_REQUESTS: usize = 5;
 
 /// What a trace shows.
 #[derive(Debug, Serialize)]
@@ -27,6 +32,12 @@ const PREFIX_RANGES: usize = 4;
 pub struct Report {
     /// The run's name.
     pub run: String,
+    /// What was run.
+    pub setup: Setup,
+    /// When the first of the chunks here began.
+    pub started: Option<Timestamp>,
+    /// When the last ended.
+    pub ended: Option<Timestamp>,
     /// Whether there are no problems.
     pub complete: bool,
     /// See [`Trace::problems`].
@@ -43,6 +54,8 @@ pub struct Report {
     pub chunks: usize,
     /// The time of `chunk.total` on each clock that has any, whichever phases are shown.
     pub chunk_ms: BTreeMap<Clock, f64>,
+    /// Where the requests' time went, if the trace has request rows.
+    pub time_to_first_token: Option<FirstTokens>,
     /// The overlay's probes that have no row on any rank.
     pub never_fired: Vec<String>,
     /// Probes that were reached where they could not be timed.
@@ -75,6 +88,17 @@ pub struct Report {
     pub request: Option<RequestPath>,
 }
 
+/// The time to first token of a report's requests.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct FirstTokens {
+    /// Over all of them.
+    #[serde(flatten)]
+    pub summary: RequestSummary,
+    /// The slowest few.
+    pub slowest: Vec<Request>,
+}
+
 /// A probe that was reached where it could not be timed.
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
@@ -95,8 +119,16 @@ impl Trace {
         let problems = problems::sentences(self, &batches);
         let Waits { collectives, stragglers } = waits(self, &batches);
         let chunk_ms = [Clock::Cuda, Clock::Host].into_iter().zip(chunk_ms(self.selected()));
+        let mut requests = Vec::new();
+        if self.has_request_rows() || self.filter.request.is_some() {
+            requests = explain(self, &batches, SLOWEST_REQUESTS).requests;
+        }
+        let (started, ended) = first_and_last_time(self).unzip();
         Report {
-            run: self.recordings[0].run.clone(),
+            run: self.run.clone(),
+            setup: Setup::of(self),
+            started,
+            ended,
             complete: problems.is_empty(),
             problems,
             omissions: self.omissions(),
@@ -105,6 +137,10 @@ impl Trace {
             ranks_renumbered: self.is_renumbered,
             chunks: batches.iter().filter(|batch| batch.is_kept(self)).count() + decode_steps(self),
             chunk_ms: chunk_ms.filter(|&(_, ms)| ms > 0.0).collect(),
+            time_to_first_token: (self.has_request_rows() && !requests.is_empty()).then(|| FirstTokens {
+                summary: RequestSummary::new(&requests),
+                slowest: requests.iter().take(SLOWEST_REQUESTS).cloned().collect(),
+            }),
             never_fired: never_fired(self),
             skipped: skipped(self),
             phases: table.phases(),
@@ -119,17 +155,27 @@ impl Trace {
             plans: plans(self),
             collectives,
             stragglers,
-            request: request_path(self, &batches),
+            request: request_path(self, &batches, requests.first()),
         }
     }
 
-    /// Whether its ranks started, and had nothing to record.
+    /// Whether its processes started, and had nothing to record.
     pub fn is_empty(&self) -> bool {
         let has_work = |recording: &Recording| {
             !recording.chunks.is_empty() || !recording.fired.is_empty() || !recording.gaps.is_empty()
         };
-        !self.recordings.iter().any(has_work) && self.omissions().is_empty()
+        !self.recordings.iter().any(has_work) && !self.has_request_rows() && self.omissions().is_empty()
     }
+}
+
+fn first_and_last_time(trace: &Trace) -> Option<(Timestamp, Timestamp)> {
+    let bounds = trace.selected().filter_map(|recording| {
+        let mut chunks = recording.chunks.iter().filter(|chunk| chunk.is_selected);
+        let first = chunks.next()?;
+        let last = chunks.next_back().unwrap_or(first);
+        recording.time_of(first.begin_ns).zip(recording.time_of(last.running_ns.end.max(last.begin_ns)))
+    });
+    bounds.reduce(|(start, end), (its_start, its_end)| (start.min(its_start), end.max(its_end)))
 }
 
 /// Steps that only decode have no identity, so each replica counts as many as its busiest rank.

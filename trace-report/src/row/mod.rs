@@ -6,11 +6,11 @@ mod parse;
 mod values;
 
 pub(crate) use parse::parse;
-pub(crate) use values::MAX_MS;
+pub(crate) use values::{MAX_MS, missing};
 
 use smallvec::SmallVec;
 
-use crate::model::control::{Close, Gap, Open, Skip};
+use crate::model::control::{Card, Close, Engine, Gap, Open, RequestRow, Skip};
 use crate::model::names::Name;
 use crate::model::plans::Plan;
 use crate::model::{LayerId, PhaseKey};
@@ -28,7 +28,8 @@ pub(crate) enum Fault {
 }
 
 pub(crate) struct Row {
-    pub(crate) rank: u32,
+    /// `None` in the rows of a front end.
+    pub(crate) rank: Option<u32>,
     pub(crate) step: Option<u64>,
     pub(crate) run: Option<Name>,
     pub(crate) batch: Option<Box<Batch>>,
@@ -38,7 +39,7 @@ pub(crate) struct Row {
 pub(crate) enum Body {
     Span(Span, Sizes),
     Note(Name, Option<Box<Plan>>),
-    Begin,
+    Begin { start_ns: u64 },
     End { spans: Option<u64> },
     Open(Box<Open>),
     Close(Box<Close>),
@@ -46,6 +47,9 @@ pub(crate) enum Body {
     Busy(Box<Close>),
     Gap(Box<Gap>),
     Skip(Box<Skip>),
+    Card(Box<Card>),
+    Engine(Box<Engine>),
+    Request(Box<RequestRow>),
     Pause { is_paused: bool },
     Other,
 }

@@ -6,6 +6,7 @@ use trace_runtime::__private::schema::{FORMAT, RowKind, is_reserved_field, phase
 
 use super::head::Head;
 use super::values::*;
+use crate::model::control::Open;
 use crate::model::names::{Interner, Name};
 use crate::model::{Clock, LayerId, PhaseKey};
 use crate::row::json;
@@ -250,12 +251,16 @@ impl Keys {
             json::typed(line).map_err(Fault::NotARow)
         }
         let phase = self.phase.ok_or_else(|| missing(key::PHASE))?;
-        let rank = self.rank.ok_or_else(|| missing(key::RANK))?;
-        let rank = rank.try_into().map_err(|_| expected(key::RANK, "below 2^32"))?;
+        let rank = self.rank.map(u32::try_from).transpose().map_err(|_| expected(key::RANK, "below 2^32"))?;
+        if rank.is_none() && matches!(phase.kind, RowKind::Span | RowKind::ChunkBegin | RowKind::ChunkEnd) {
+            return Err(missing(key::RANK));
+        }
         let body = match (phase.kind, self.cuda_ms.or(self.wall_ms)) {
-            (RowKind::ChunkBegin, _) => Body::Begin,
+            (RowKind::ChunkBegin, _) => Body::Begin { start_ns: self.host_start_ns.unwrap_or(0) },
             (RowKind::ChunkEnd, _) => Body::End { spans: self.spans },
-            (RowKind::Open, _) => Body::Open(whole_row(line)?),
+            (RowKind::Open, _) => {
+                Body::Open(Box::new(Open { is_front_end: rank.is_none(), ..*whole_row(line)? }))
+            }
             (RowKind::Close, _) => Body::Close(whole_row(line)?),
             (RowKind::Idle, _) => Body::Idle(whole_row(line)?),
             (RowKind::Busy, _) => Body::Busy(whole_row(line)?),
@@ -263,7 +268,10 @@ impl Keys {
             (RowKind::Skip, _) => Body::Skip(whole_row(line)?),
             (RowKind::Pause, _) => Body::Pause { is_paused: true },
             (RowKind::Resume, _) => Body::Pause { is_paused: false },
-            (RowKind::Clock | RowKind::Unknown, _) => Body::Other,
+            (RowKind::Request, _) => Body::Request(whole_row(line)?),
+            (RowKind::Engine, _) => Body::Engine(whole_row(line)?),
+            (RowKind::Clock, _) => whole_row(line).map_or(Body::Other, Body::Card),
+            (RowKind::Unknown, _) => Body::Other,
             // Its fields are the user's, so odd ones cost only the planner's figures.
             (RowKind::Span, None) if phase.is_plan => Body::Note(phase.name, whole_row(line).ok()),
             (RowKind::Span, None) => Body::Note(phase.name, None),

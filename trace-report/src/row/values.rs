@@ -36,7 +36,7 @@ pub(super) fn expected(key: &str, what: &str) -> Fault {
 }
 
 #[cold]
-pub(super) fn missing(key: &str) -> Fault {
+pub(crate) fn missing(key: &str) -> Fault {
     Fault::NotARow(format!("it has no `{key}`"))
 }
 

@@ -6,19 +6,21 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use trace_runtime::__private::schema::phase;
 use trace_runtime::__private::{RING_FOLDER, STARTING_PREFIX};
 
 use super::life::{self, Evidence, Life};
 use super::ring::{Ring, find_ring, read_ring};
 use super::tail::{self, Tail};
 use crate::error::{ReadError, unreadable};
-use crate::model::control::{Identity, Open};
+use crate::model::control::{Engine, Identity, Open};
 use crate::model::names::Interner;
 use crate::row::{Body, Fault, Row, parse};
 use crate::source::{Blocks, Disk, Source, files_in, is_ring_file, is_trace_file, lines};
 
 pub(crate) struct Process {
     pub(crate) open: Open,
+    pub(crate) engine: Option<Engine>,
     /// Its files with their segment numbers, in order. A rank whose disk is full may have only its ring.
     pub(crate) segments: Vec<(u64, PathBuf)>,
     pub(crate) tail: Tail,
@@ -33,6 +35,7 @@ impl Process {
     fn new(open: Open) -> Self {
         Self {
             open,
+            engine: None,
             segments: Vec::new(),
             tail: Tail::default(),
             ring: None,
@@ -109,16 +112,23 @@ impl<'a> Catalog<'a> {
         is_trace_file(file) || (self.paths.contains(file) && self.source.is_file(file) && !is_ring_file(file))
     }
 
-    /// Every process that has a trace file or a ring here.
+    /// Every rank that has a trace file or a ring here.
     pub(crate) fn processes(&self) -> Result<Vec<Process>, ReadError> {
+        let mut processes = self.ranks_and_front_ends()?;
+        processes.retain(|process| !process.open.is_front_end);
+        Ok(processes)
+    }
+
+    pub(crate) fn ranks_and_front_ends(&self) -> Result<Vec<Process>, ReadError> {
         let mut found = BTreeMap::<(Identity, Option<&Path>), Process>::new();
         for file in self.files.iter().filter(|file| self.may_hold_rows(file)) {
-            let Some(open) = first_row(self.source, file)? else { continue };
+            let Some(Head { open, engine }) = head(self.source, file)? else { continue };
             // With no start time, two files cannot be known to be one recording.
             let only_file = (open.unix_ns == 0).then_some(&**file);
             let process =
                 found.entry((open.identity(), only_file)).or_insert_with(|| Process::new(open.clone()));
             process.segments.push((open.segment, file.clone()));
+            process.engine = process.engine.take().or(engine);
             if open.segment > process.open.segment {
                 process.open = open;
             }
@@ -129,7 +139,7 @@ impl<'a> Catalog<'a> {
             process.ring = find_ring(self.source, &process.open, self.paths);
             if let Some((_, last)) = process.segments.last() {
                 process.is_held = self.source.is_held(last);
-                process.tail = tail::read(self.source, last, process.open.rank, tail::FOR_ENDING);
+                process.tail = tail::read(self.source, last, process.open.written_rank(), tail::FOR_ENDING);
             }
         }
         for file in self.files.iter().filter(|file| is_ring_file(file)) {
@@ -150,7 +160,7 @@ impl<'a> Catalog<'a> {
             let name = file.file_name().unwrap_or_default();
             if name.as_encoded_bytes().starts_with(STARTING_PREFIX.as_bytes())
                 && self.source.is_held(file) == Some(true)
-                && let Ok(Some(open)) = first_row(self.source, file)
+                && let Ok(Some(Head { open, .. })) = head(self.source, file)
             {
                 processes.push(Process { is_held: Some(true), is_starting: true, ..Process::new(open) });
             }
@@ -160,7 +170,13 @@ impl<'a> Catalog<'a> {
 
     /// Why there is no process.
     pub(crate) fn nothing_found(&self) -> ReadError {
+        let is_front_end =
+            |file| head(self.source, file).ok().flatten().is_some_and(|head| head.open.is_front_end);
         match self.files.iter().find(|file| is_trace_file(file) || self.paths.contains(file)) {
+            Some(file) if is_front_end(file) => ReadError::NoRows(format!(
+                " of a rank ({} has only requests, which `prefill-trace requests` reads)",
+                file.display()
+            )),
             Some(file) => {
                 ReadError::NoRows(format!(" ({} does not start with a trace.open row)", file.display()))
             }
@@ -172,12 +188,19 @@ impl<'a> Catalog<'a> {
 /// Those of the trace files that the descendants of a process wrote.
 pub fn written_by_descendants(files: &[PathBuf], pid: u32) -> Vec<PathBuf> {
     let prefix = format!("{pid}:");
-    let descends = |open: Open| open.pt_lineage.iter().skip(1).any(|ancestor| ancestor.starts_with(&prefix));
-    files.iter().filter(|file| first_row(&Disk, file).ok().flatten().is_some_and(descends)).cloned().collect()
+    let descends =
+        |head: Head| head.open.pt_lineage.iter().skip(1).any(|ancestor| ancestor.starts_with(&prefix));
+    files.iter().filter(|file| head(&Disk, file).ok().flatten().is_some_and(descends)).cloned().collect()
 }
 
-/// What the first row says of its process. `None` if it is no `trace.open`, or if the file has just expired.
-fn first_row(source: &dyn Source, file: &Path) -> Result<Option<Open>, ReadError> {
+/// What the start of a file says of its process.
+struct Head {
+    open: Open,
+    engine: Option<Engine>,
+}
+
+/// `None` if the first row is no `trace.open`, or if the file has just expired.
+fn head(source: &dyn Source, file: &Path) -> Result<Option<Head>, ReadError> {
     let mut blocks = match Blocks::open(source, file) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         opened => opened.map_err(unreadable(file))?,
@@ -187,8 +210,14 @@ fn first_row(source: &dyn Source, file: &Path) -> Result<Option<Open>, ReadError
     let names = Mutex::default();
     let mut interner = Interner::new(&names);
     let first = lines(&block).find_map(|line| parse(line, &mut interner).transpose());
+    let mut mentions =
+        lines(&block).filter(|line| memchr::memmem::find(line, phase::TRACE_ENGINE.as_bytes()).is_some());
+    let engine = mentions.find_map(|line| match parse(line, &mut interner).ok()??.body {
+        Body::Engine(engine) => Some(*engine),
+        _ => None,
+    });
     match first {
-        Some(Ok(Row { body: Body::Open(open), .. })) => Ok(Some(*open)),
+        Some(Ok(Row { body: Body::Open(open), .. })) => Ok(Some(Head { open: *open, engine })),
         Some(Err(Fault::NewerFormat(found))) => Err(ReadError::NewerFormat { path: file.into(), found }),
         _ => Ok(None),
     }

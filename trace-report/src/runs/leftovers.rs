@@ -31,7 +31,7 @@ impl Leftovers {
     pub fn find(paths: &[PathBuf], ended_before: Option<SystemTime>) -> Result<Self, ReadError> {
         let mut catalog = Catalog::new(&Disk, paths)?;
         let unreadable = catalog.take_forbidden()?;
-        let processes = catalog.processes()?;
+        let processes = catalog.ranks_and_front_ends()?;
         let files = catalog.files;
         let limit_ns = ended_before.map_or(u128::MAX, |time| {
             time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos()
@@ -88,7 +88,7 @@ fn own_files(process: &Process, given: &[PathBuf]) -> Vec<PathBuf> {
     let open = &process.open;
     let Some(pid) = open.pid else { return Vec::new() };
     let mut files: Vec<_> = (process.segments.iter())
-        .filter(|(segment, file)| is_segment_name(&name(file), open.rank, pid, *segment))
+        .filter(|(segment, file)| is_segment_name(&name(file), open.written_rank(), pid, *segment))
         .map(|(_, file)| file.clone())
         .collect();
     if let Some(ring) = &process.ring

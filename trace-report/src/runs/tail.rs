@@ -42,7 +42,7 @@ pub(crate) struct Tail {
     pub(crate) phases: Vec<RecentPhase>,
 }
 
-pub(crate) fn read(source: &dyn Source, file: &Path, rank: u32, bytes: u64) -> Tail {
+pub(crate) fn read(source: &dyn Source, file: &Path, rank: Option<u32>, bytes: u64) -> Tail {
     let stored_tail = source.tail(file, bytes).unwrap_or_default();
     // A compressed file has no rows at its end, and must be read through.
     summarize(&stored_tail, rank)
@@ -63,7 +63,7 @@ fn last_two_blocks(source: &dyn Source, file: &Path) -> Vec<u8> {
 
 /// `None` if the text has no row of that rank. Its first and last lines are usually cut, and are
 /// passed over like any other bad line.
-fn summarize(text: &[u8], rank: u32) -> Option<Tail> {
+fn summarize(text: &[u8], rank: Option<u32>) -> Option<Tail> {
     let names = Mutex::<Names>::default();
     let mut interner = Interner::new(&names);
     let mut rows = lines(text)
@@ -80,6 +80,7 @@ fn summarize(text: &[u8], rank: u32) -> Option<Tail> {
                 times.entry(span.key).or_default().push(span.ms);
                 tail.last_row_ns = tail.last_row_ns.max(span.host_start_ns);
             }
+            Body::Request(request) => tail.last_row_ns = tail.last_row_ns.max(request.host_start_ns),
             Body::Close(close) => tail.close = Some(*close),
             Body::Idle(idle) => tail.idle = Some(*idle),
             Body::Busy(busy) => tail.last_row_ns = tail.last_row_ns.max(busy.pt_host_end_ns.unwrap_or(0)),

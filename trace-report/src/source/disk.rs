@@ -8,7 +8,8 @@ use trace_runtime::__private::{FlightSnapshot, is_held};
 
 use super::{PathInfo, PathKind, Source};
 
-pub(crate) struct Disk;
+/// This machine's file system.
+pub struct Disk;
 
 impl Source for Disk {
     fn info(&self, path: &Path) -> io::Result<PathInfo> {

@@ -14,7 +14,7 @@ use std::time::SystemTime;
 use trace_runtime::__private::FlightSnapshot;
 
 pub(crate) use blocks::{Blocks, MAX_LINE_BYTES, lines};
-pub(crate) use disk::Disk;
+pub use disk::Disk;
 pub(crate) use files::{files_in, is_ring_file, is_trace_file, trace_files};
 
 /// Gives out trace files and flight rings by path.

@@ -13,9 +13,10 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::error::ReadError;
+use crate::model::time::{Window, timestamp};
 use crate::runs::catalog::{self, Catalog, Process};
 use crate::runs::launch::{Launch, launches};
-use crate::runs::{choice, tail, timestamp};
+use crate::runs::{choice, tail};
 use crate::source::{Disk, Source};
 pub use rank::{RankState, RankStatus, StuckOn};
 pub use runs::{Run, list_runs};
@@ -52,11 +53,12 @@ pub struct Status {
     pub other_servers: Vec<Status>,
 }
 
-/// [`Status::read`], from any source.
+/// [`Status::read`], from any source, for the launches that ran in a window.
 pub fn read_status(
     source: &dyn Source,
     paths: &[PathBuf],
     run: Option<&str>,
+    window: Window,
     stall_after: Duration,
 ) -> Result<Status, ReadError> {
     let mut catalog = Catalog::new(source, paths)?;
@@ -65,11 +67,15 @@ pub fn read_status(
     let lives = catalog::lives(&processes);
     let launches = launches(&lives);
     let names: BTreeSet<_> = launches.iter().map(Launch::name).collect();
+    let candidates = choice::in_window(&launches, window)?;
+    let in_window = candidates.iter().map(|&index| &launches[index]);
     let shown = match run {
-        Some(run) if !names.contains(run) && !names.is_empty() => {
-            servers::current([choice::choose(&launches, Some(run))?].into_iter())
+        Some(run) if in_window.clone().all(|launch| launch.name() != run) && !names.is_empty() => {
+            servers::current(
+                [&launches[choice::choose_among(&launches, &candidates, Some(run))?]].into_iter(),
+            )
         }
-        _ => servers::current(launches.iter().filter(|launch| run.is_none_or(|name| launch.name() == name))),
+        _ => servers::current(in_window.filter(|launch| run.is_none_or(|name| launch.name() == name))),
     };
     let shown_launches = shown.iter().map(|server| server.launch);
     let Some(latest) = shown_launches.max_by_key(|launch| (launch.is_alive(), launch.first().start_ns))
@@ -102,7 +108,8 @@ fn ranks_with_recent_phases(
     for (index, mut status) in rank::current_ranks(launch, processes, stall_after) {
         let process = &processes[index];
         if let Some(file) = process.last_segment() {
-            status.recent_phases = tail::read(source, file, process.open.rank, tail::FOR_PHASES).phases;
+            status.recent_phases =
+                tail::read(source, file, process.open.written_rank(), tail::FOR_PHASES).phases;
         }
         ranks.push(status);
     }
@@ -115,7 +122,7 @@ impl Status {
     /// keeps only those of one name, or with a number or `latest` only that launch. A rank is stalled once its work
     /// has not moved for `stall_after`.
     pub fn read(paths: &[PathBuf], run: Option<&str>, stall_after: Duration) -> Result<Self, ReadError> {
-        read_status(&Disk, paths, run, stall_after)
+        read_status(&Disk, paths, run, Window::default(), stall_after)
     }
 
     /// This server and the others, in the order of their places.

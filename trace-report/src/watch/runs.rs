@@ -7,12 +7,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::rank::{RankState, RankStatus, current_ranks};
+use super::rank::{RankState, current_ranks};
 use crate::error::ReadError;
-use crate::runs::catalog::{self, Catalog};
+use crate::model::time::{Window, timestamp};
+use crate::runs::catalog::{self, Catalog, Process};
+use crate::runs::choice;
 use crate::runs::launch::{Launch, launches};
 use crate::runs::life::Ending;
-use crate::runs::timestamp;
 use crate::source::{Disk, Source};
 
 /// The default of `watch`.
@@ -42,8 +43,8 @@ pub struct Run {
     pub model: Option<String>,
 }
 
-/// [`Run::list`], from any source.
-pub fn list_runs(source: &dyn Source, paths: &[PathBuf]) -> Result<Vec<Run>, ReadError> {
+/// [`Run::list`], from any source, for the launches that ran in a window.
+pub fn list_runs(source: &dyn Source, paths: &[PathBuf], window: Window) -> Result<Vec<Run>, ReadError> {
     let catalog = Catalog::new(source, paths)?;
     let mut processes = catalog.processes()?;
     processes.retain(|process| !process.segments.is_empty());
@@ -51,18 +52,20 @@ pub fn list_runs(source: &dyn Source, paths: &[PathBuf]) -> Result<Vec<Run>, Rea
         return Err(catalog.nothing_found());
     }
     let lives = catalog::lives(&processes);
-    let describe =
-        |(index, launch)| Run::new(index + 1, launch, &current_ranks(launch, &processes, STALL_AFTER));
-    Ok(launches(&lives).iter().enumerate().rev().map(describe).collect())
+    let launches = launches(&lives);
+    let describe = |index: usize| Run::new(index + 1, &launches[index], &processes);
+    Ok(choice::in_window(&launches, window)?.into_iter().rev().map(describe).collect())
 }
 
 impl Run {
     /// Newest first. It reads only the head and the tail of each file.
     pub fn list(paths: &[PathBuf]) -> Result<Vec<Self>, ReadError> {
-        list_runs(&Disk, paths)
+        list_runs(&Disk, paths, Window::default())
     }
 
-    fn new(number: usize, launch: &Launch<'_>, ranks: &[(usize, RankStatus)]) -> Self {
+    fn new(number: usize, launch: &Launch<'_>, processes: &[Process]) -> Self {
+        let ranks = current_ranks(launch, processes, STALL_AFTER);
+        let engine = launch.members.iter().find_map(|&(index, _)| processes[index].engine.as_ref());
         let first = launch.first();
         let has_ended = launch.lives().all(|life| !matches!(life.ending, Ending::Alive | Ending::Unknown));
         let length_ns = launch.end_ns().saturating_sub(first.start_ns);
@@ -75,8 +78,8 @@ impl Run {
             ended: timestamp(first.open.unix_ns.saturating_add(length_ns)).filter(|_| has_ended),
             ranks: Vec::from_iter(BTreeSet::from_iter(ranks.iter().map(|(_, rank)| rank.rank))),
             state: states.max_by_key(|state| state.urgency()).unwrap_or(RankState::Unknown),
-            engine: None,
-            model: None,
+            engine: engine.and_then(|row| row.engine.clone()),
+            model: engine.and_then(|row| row.model.clone()),
         }
     }
 }

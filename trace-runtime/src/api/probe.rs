@@ -137,3 +137,26 @@ pub fn open_chunk(describe: impl FnOnce(&mut ChunkBuilder) -> bool) -> Probe {
     }
     stack::with_innermost(|outer| watch(outer, CHUNK_SKIPPED, false)).map_or(Probe::inert(), Probe::holding)
 }
+
+/// Runs the statements of a recipe's `[[request]]` if there is a recorder.
+#[macro_export]
+#[doc(hidden)]
+macro_rules! __prefill_trace_if_active {
+    ($($statements:tt)*) => {{
+        #[allow(unused_mut, unused_parens)]
+        let () = if $crate::__private::is_active() { $($statements)* };
+    }};
+}
+
+/// Runs the statements of a recipe's `[[engine]]` the first time that they are reached with a recorder.
+#[macro_export]
+#[doc(hidden)]
+macro_rules! __prefill_trace_once {
+    (when $condition:expr; $($statements:tt)*) => {{
+        static __PREFILL_TRACE_ONCE: ::std::sync::Once = ::std::sync::Once::new();
+        if $crate::__private::is_active() && !__PREFILL_TRACE_ONCE.is_completed() && $condition {
+            __PREFILL_TRACE_ONCE.call_once(|| {});
+            $($statements)*
+        }
+    }};
+}

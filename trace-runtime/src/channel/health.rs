@@ -24,6 +24,11 @@ pub(super) struct Health {
 }
 
 impl Channel {
+    /// What warnings call it.
+    fn owner(&self) -> String {
+        self.rank.map_or("the front end".into(), |rank| format!("rank {rank}"))
+    }
+
     #[inline]
     pub(crate) fn fault(&self) -> Option<Loss> {
         self.health.fault.get().copied()
@@ -33,8 +38,8 @@ impl Channel {
     pub(crate) fn set_fault(&self, loss: Loss, cause: impl Display) {
         if self.health.fault.set(loss).is_ok() {
             warn(format_args!(
-                "rank {} stopped recording, and counts further spans as lost: {cause}",
-                self.rank
+                "{} stopped recording, and counts further spans as lost: {cause}",
+                self.owner()
             ));
         }
     }
@@ -47,8 +52,9 @@ impl Channel {
     pub(crate) fn set_write_blocked(&self, cause: impl Display) {
         self.health.is_write_blocked.store(true, Relaxed);
         self.health.write_blocked_warning.warn(format_args!(
-            "rank {} counts spans as lost until it can write again (said once): {cause}",
-            self.rank
+            "{} counts {} as lost until it can write again (said once): {cause}",
+            self.owner(),
+            if self.rank.is_some() { "spans" } else { "request rows" }
         ));
     }
 
@@ -59,7 +65,7 @@ impl Channel {
     /// Stops, and warns once that the trace will have no end.
     pub(crate) fn give_up_writing(&self, cause: impl Display) {
         if !self.health.has_given_up_writing.swap(true, SeqCst) {
-            warn(format_args!("rank {} stopped recording: {cause}", self.rank));
+            warn(format_args!("{} stopped recording: {cause}", self.owner()));
         }
         self.stop();
     }

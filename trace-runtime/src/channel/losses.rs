@@ -11,6 +11,7 @@ use crate::format::loss::Loss;
 struct Counts {
     spans: AtomicU64,
     notes: AtomicU64,
+    request_rows: AtomicU64,
 }
 
 #[derive(Default)]
@@ -35,6 +36,7 @@ pub(crate) struct LossCount {
     pub(crate) loss: Loss,
     pub(crate) spans: u64,
     pub(crate) notes: u64,
+    pub(crate) request_rows: u64,
 }
 
 impl Channel {
@@ -44,6 +46,10 @@ impl Channel {
 
     pub(crate) fn count_lost_note(&self, loss: Loss) {
         self.losses.unreported[loss as usize].notes.fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn count_lost_request_row(&self, loss: Loss) {
+        self.losses.unreported[loss as usize].request_rows.fetch_add(1, Relaxed);
     }
 
     /// The caller sees to it that the span is also reported as lost, with its chunk or without.
@@ -66,10 +72,9 @@ impl Channel {
     }
 
     pub(crate) fn has_unreported_losses(&self) -> bool {
-        self.losses
-            .unreported
-            .iter()
-            .any(|counts| counts.spans.load(Relaxed) + counts.notes.load(Relaxed) > 0)
+        let counts = self.losses.unreported.iter();
+        let mut counts = counts.flat_map(|counts| [&counts.spans, &counts.notes, &counts.request_rows]);
+        counts.any(|count| count.load(Relaxed) > 0)
     }
 
     /// What has been lost since the last call.
@@ -78,7 +83,12 @@ impl Channel {
             loss,
             spans: counts.spans.swap(0, Relaxed),
             notes: counts.notes.swap(0, Relaxed),
+            request_rows: counts.request_rows.swap(0, Relaxed),
         };
-        Loss::ALL.iter().zip(&self.losses.unreported).map(take).filter(|count| count.spans + count.notes > 0)
+        Loss::ALL
+            .iter()
+            .zip(&self.losses.unreported)
+            .map(take)
+            .filter(|count| count.spans + count.notes + count.request_rows > 0)
     }
 }

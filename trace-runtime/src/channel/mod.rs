@@ -29,14 +29,14 @@ use activity::Activity;
 pub use admission::BoundExceeded;
 use health::Health;
 use losses::Losses;
-pub(crate) use losses::Omission;
+pub(crate) use losses::{LossCount, Omission};
 
 /// The most chunks that may be open or waiting for the GPU.
 pub(crate) const MAX_CHUNKS: usize = 1024;
 
 pub(crate) struct Channel {
     settings: Settings,
-    rank: u32,
+    rank: Option<u32>,
     placement: Mutex<Placement>,
     generation: Generation,
     queue: Queue,
@@ -44,6 +44,8 @@ pub(crate) struct Channel {
     span_permits: Permits,
     chunk_permits: Permits,
     chunks_opened: AtomicU64,
+    /// Those that were sent or dropped.
+    request_rows: AtomicU64,
     activity: Activity,
     losses: Losses,
     health: Health,
@@ -71,6 +73,7 @@ impl Channel {
             span_permits: Permits::new(settings.limit),
             chunk_permits: Permits::new(MAX_CHUNKS),
             chunks_opened: AtomicU64::new(0),
+            request_rows: AtomicU64::new(0),
             activity: Activity::default(),
             losses: Losses::default(),
             health: Health::default(),
@@ -87,7 +90,8 @@ impl Channel {
         &self.settings
     }
 
-    pub(crate) fn rank(&self) -> u32 {
+    /// `None` for a front end.
+    pub(crate) fn rank(&self) -> Option<u32> {
         self.rank
     }
 
@@ -129,8 +133,13 @@ impl Channel {
         self.chunks_opened.load(SeqCst)
     }
 
+    /// Every one of them must end up written or lost.
+    pub(crate) fn request_rows(&self) -> u64 {
+        self.request_rows.load(SeqCst)
+    }
+
     pub(crate) fn has_recorded(&self) -> bool {
-        self.chunks_opened() > 0 || self.span_permits.acquired() > 0
+        self.chunks_opened() > 0 || self.span_permits.acquired() > 0 || self.request_rows() > 0
     }
 
     /// `None` until the writer has made it, and for good if that fails.

@@ -35,6 +35,16 @@ impl Channel {
         }
     }
 
+    /// It does not wake the writer, which would cost several times as much as the row.
+    pub(crate) fn send_request(&self, message: &[u64]) {
+        self.request_rows.fetch_add(1, SeqCst);
+        match self.send(message, Priority::High) {
+            Ok(()) if self.queue.is_half_full() => self.writer.wake(),
+            Ok(()) => {}
+            Err(loss) => self.count_lost_request_row(loss),
+        }
+    }
+
     /// The chunk must have a permit, and loses it if this fails.
     pub(crate) fn send_chunk_begin(&self, message: &[u64]) -> Result<(), Loss> {
         let sent = self.send(message, Priority::Normal);

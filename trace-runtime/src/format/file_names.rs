@@ -7,22 +7,25 @@ pub const PAUSE_FILE: &str = "PAUSE";
 /// Starts the name of the file that shows a process before it knows its rank.
 pub const STARTING_PREFIX: &str = ".starting-";
 
-/// Starts the names of a rank's segments and rings.
-pub(crate) fn rank_prefix(rank: u32) -> String {
-    format!("prefill-r{rank}-p")
+const FRONT_END_PREFIX: &str = "requests-p";
+
+/// Starts the names of a rank's segments and rings. With no rank, they are a front end's.
+pub(crate) fn name_prefix(rank: Option<u32>) -> String {
+    rank.map_or(FRONT_END_PREFIX.into(), |rank| format!("prefill-r{rank}-p"))
 }
 
 /// Containers reuse process ids, so a name may be taken. Each further `attempt` gives another.
-pub(crate) fn segment_name(rank: u32, pid: u64, attempt: u64, segment: u64) -> String {
+pub(crate) fn segment_name(rank: Option<u32>, pid: u64, attempt: u64, segment: u64) -> String {
     let attempt = if attempt > 1 { format!("-{attempt}") } else { String::new() };
     let segment = if segment > 0 { format!(".{segment}") } else { String::new() };
-    format!("{}{pid}{attempt}{segment}.jsonl", rank_prefix(rank))
+    format!("{}{pid}{attempt}{segment}.jsonl", name_prefix(rank))
 }
 
 /// Whether the recorder could have given this name to that segment.
-pub fn is_segment_name(name: &str, rank: u32, pid: u64, segment: u64) -> bool {
-    let stem = name.split('.').next().unwrap_or_default();
-    let attempt = stem.split('-').nth(3).and_then(|attempt| attempt.parse().ok());
+pub fn is_segment_name(name: &str, rank: Option<u32>, pid: u64, segment: u64) -> bool {
+    let Some(rest) = name.strip_prefix(&name_prefix(rank)) else { return false };
+    let stem = rest.split('.').next().unwrap_or_default();
+    let attempt = stem.split_once('-').and_then(|(_, attempt)| attempt.parse().ok());
     name == segment_name(rank, pid, attempt.unwrap_or(1), segment)
 }
 
@@ -30,16 +33,17 @@ pub fn is_segment_name(name: &str, rank: u32, pid: u64, segment: u64) -> bool {
 pub fn is_any_segment_name(name: &str) -> bool {
     let number = |text: &str| text.split(['-', '.']).next()?.parse::<u64>().ok();
     let is_its_own = || {
-        let (rank, rest) = name.strip_prefix("prefill-r")?.split_once("-p")?;
+        let rank = name.strip_prefix("prefill-r").and_then(number).and_then(|rank| rank.try_into().ok());
+        let rest = name.strip_prefix(&name_prefix(rank))?;
         let segment = number(rest.split_once('.')?.1).unwrap_or(0);
-        Some(is_segment_name(name, rank.parse().ok()?, number(rest)?, segment))
+        Some(is_segment_name(name, rank, number(rest)?, segment))
     };
     is_its_own() == Some(true)
 }
 
 /// Containers reuse process ids, and may share /dev/shm, so it has the time too.
 pub(crate) fn ring_name(rank: u32, pid: u64, unix_ns: u64) -> String {
-    format!("{}{pid}-{unix_ns:x}.flight", rank_prefix(rank))
+    format!("{}{pid}-{unix_ns:x}.flight", name_prefix(Some(rank)))
 }
 
 /// Whether the recorder gave this name to that process's ring.
@@ -53,14 +57,17 @@ mod tests {
 
     #[test]
     fn only_the_recorders_own_names_are_recognised() {
-        assert!(is_segment_name("prefill-r1-p70.jsonl", 1, 70, 0));
-        assert!(is_segment_name("prefill-r1-p70-2.3.jsonl", 1, 70, 3));
+        assert!(is_segment_name("prefill-r1-p70.jsonl", Some(1), 70, 0));
+        assert!(is_segment_name("prefill-r1-p70-2.3.jsonl", Some(1), 70, 3));
         assert!(is_any_segment_name("prefill-r1-p70-2.3.jsonl"));
         assert!(!is_any_segment_name("prefill-r1-p70-keep.jsonl"));
+        assert!(is_segment_name("requests-p70-2.3.jsonl", None, 70, 3));
+        assert!(is_any_segment_name("requests-p70.jsonl"));
+        assert!(!is_any_segment_name("requests-prod.jsonl"));
         for copy in
             ["prefill-r1-p70-keep.jsonl", "prefill-r1-p70.jsonl.bak", "prefill-r1-p7.jsonl", "a.jsonl"]
         {
-            assert!(!is_segment_name(copy, 1, 70, 0), "{copy}");
+            assert!(!is_segment_name(copy, Some(1), 70, 0), "{copy}");
         }
     }
 }

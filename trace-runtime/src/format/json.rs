@@ -110,8 +110,8 @@ impl Object<'_> {
 
 /// Appends one row, and its line end.
 #[inline(always)]
-pub(crate) fn row(text: &mut Vec<u8>, phase: &str, rank: u32, fill: impl FnOnce(&mut Object<'_>)) {
-    Object::write(text, |row| fill(row.put(key::PHASE, phase).put(key::RANK, rank)));
+pub(crate) fn row(text: &mut Vec<u8>, phase: &str, rank: Option<u32>, fill: impl FnOnce(&mut Object<'_>)) {
+    Object::write(text, |row| fill(row.put(key::PHASE, phase).put_if(key::RANK, rank)));
     text.push(b'\n');
 }
 

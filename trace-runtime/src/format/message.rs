@@ -5,6 +5,7 @@ use super::field::Value;
 use super::loss::Loss;
 use super::member::Member;
 use super::packing::{Packed, pack_field, pack_option, pack_text, unpack_option};
+use super::request::RequestRecord;
 
 const SPAN: u64 = 0;
 const CUDA_SPAN: u64 = 1;
@@ -13,11 +14,13 @@ const LOST_SPAN: u64 = 3;
 const NOTE: u64 = 4;
 const CHUNK_BEGIN: u64 = 5;
 const CHUNK_END: u64 = 6;
+const REQUEST: u64 = 7;
 
 pub(crate) enum Message<'a> {
     ChunkBegin { step: u64, start_ns: u64, members: Vec<Member>, fields: Packed<'a> },
     ChunkEnd(ChunkEnd),
     Note { step: Option<u64>, parent: Option<u64>, phase: &'a str, fields: Packed<'a> },
+    Request(Packed<'a>),
     Span { record: SpanRecord, timing: Timing<'a>, phase: &'a str, fields: Packed<'a> },
 }
 
@@ -34,6 +37,7 @@ impl<'a> Message<'a> {
                 let [step, parent] = packed.words().map(unpack_option);
                 return Self::Note { step, parent, phase: packed.text(), fields: packed };
             }
+            REQUEST => return Self::Request(packed),
             CHUNK_BEGIN => {
                 let [step, start_ns, count] = packed.words();
                 let members = (0..count).map(|_| Member::unpack(&mut packed)).collect();
@@ -56,6 +60,13 @@ impl<'a> Message<'a> {
 /// The start of a `ChunkBegin` message. The packed members and fields follow.
 pub(crate) fn chunk_begin_head(step: u64, start_ns: u64, members: usize) -> [u64; 4] {
     [CHUNK_BEGIN, step, start_ns, members as u64]
+}
+
+pub(crate) fn request_message(record: &RequestRecord<String>) -> Vec<u64> {
+    let mut words = Vec::with_capacity(64);
+    words.push(REQUEST);
+    record.pack(&mut words);
+    words
 }
 
 pub(crate) struct ChunkEnd {

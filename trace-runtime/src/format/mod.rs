@@ -1,6 +1,7 @@
 //! What is recorded, and how it is spelt: in the queue, in rows, and in file names.
 
 mod built_in;
+pub(crate) mod engine;
 pub(crate) mod field;
 pub(crate) mod file_names;
 pub(crate) mod hashing;
@@ -11,4 +12,5 @@ pub(crate) mod message;
 pub(crate) mod overlay;
 pub(crate) mod packing;
 pub(crate) mod placement;
+pub(crate) mod request;
 pub mod schema;

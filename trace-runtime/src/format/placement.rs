@@ -2,9 +2,10 @@
 
 use super::schema::group;
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct Placement {
-    pub(crate) rank: u32,
+    /// `None` in a front end, which records only requests.
+    pub(crate) rank: Option<u32>,
     pub(crate) world_size: Option<u32>,
     /// Each parallel group's name, and the rank's position in it.
     pub(crate) groups: Vec<(String, u32)>,

@@ -9,6 +9,8 @@ pub const FORMAT: u32 = 1;
 pub mod phase {
     pub const TRACE_OPEN: &str = "trace.open";
     pub const TRACE_CLOCK: &str = "trace.clock";
+    pub const TRACE_ENGINE: &str = "trace.engine";
+    pub const TRACE_REQUEST: &str = "trace.request";
     pub const TRACE_SKIP: &str = "trace.skip";
     pub const TRACE_PAUSE: &str = "trace.pause";
     pub const TRACE_RESUME: &str = "trace.resume";
@@ -145,6 +147,21 @@ keys! {
     PT_JOB = "pt_job": Text,
     PT_DIR = "pt_dir": Text,
     PT_LOST_AT_END = "pt_lost_at_end": Count,
+    PT_REQUEST_ROWS_LOST = "pt_request_rows_lost": Count,
+
+    // `trace.engine`.
+    ENGINE = "engine": Text,
+    VERSION = "version": Text,
+    MODEL = "model": Text,
+    PARALLEL = "parallel": Map,
+    TOKEN_BUDGET = "token_budget": Count,
+
+    // `trace.request`.
+    STATE = "state": Text,
+    PROMPT_TOKENS = "prompt_tokens": Count,
+    CACHED_TOKENS = "cached_tokens": Count,
+    ALIASES = "aliases": List,
+    TRACEPARENT = "traceparent": Text,
 
     // The totals in `trace.close`, `trace.idle`, `trace.busy` and a later segment's `trace.open`.
     WRITTEN = "written": Count,
@@ -152,6 +169,7 @@ keys! {
     PT_SKIPPED = "pt_skipped": Count,
     PT_UNSAMPLED_CHUNKS = "pt_unsampled_chunks": Count,
     PT_PAUSED_CHUNKS = "pt_paused_chunks": Count,
+    PT_REQUEST_ROWS = "pt_request_rows": Count,
     PT_HOST_END_NS = "pt_host_end_ns": Count,
 
     // `trace.clock`, `trace.skip` and `trace.gap`.
@@ -167,6 +185,8 @@ keys! {
     PT_PARENT = "pt_parent": Count,
     PT_PREFIX_TOKENS = "pt_prefix_tokens": Count,
     PT_NEW_TOKENS = "pt_new_tokens": Count,
+    PT_TIME = "pt_time": Text,
+    PT_REQUEST = "pt_request": Text,
 }
 
 /// The names of the parallel groups that the recorder or the reader gives a meaning to.
@@ -187,6 +207,8 @@ pub enum RowKind {
     ChunkEnd,
     Open,
     Clock,
+    Engine,
+    Request,
     Skip,
     Pause,
     Resume,
@@ -215,6 +237,8 @@ impl RowKind {
         match str::from_utf8(phase).unwrap_or_default() {
             phase::TRACE_OPEN => Self::Open,
             phase::TRACE_CLOCK => Self::Clock,
+            phase::TRACE_ENGINE => Self::Engine,
+            phase::TRACE_REQUEST => Self::Request,
             phase::TRACE_SKIP => Self::Skip,
             phase::TRACE_PAUSE => Self::Pause,
             phase::TRACE_RESUME => Self::Resume,
@@ -266,25 +290,37 @@ impl RowKind {
                 PT_SKIPPED,
                 PT_UNSAMPLED_CHUNKS,
                 PT_PAUSED_CHUNKS,
+                PT_REQUEST_ROWS,
                 OVERLAY,
                 PROBES,
                 WORLD_SIZE,
                 GROUPS,
                 PT_LOST_AT_END,
+                PT_REQUEST_ROWS_LOST,
             ],
             Self::Clock => &[DEVICE, NAME, HOST_START_NS, ERROR_NS],
+            Self::Engine => &[ENGINE, VERSION, MODEL, PARALLEL, TOKEN_BUDGET],
+            Self::Request => {
+                &[REQUEST, STATE, HOST_START_NS, PROMPT_TOKENS, CACHED_TOKENS, ALIASES, TRACEPARENT]
+            }
             Self::Skip => &[PROBE, REASON],
             Self::Pause | Self::Resume => &[STEP],
-            Self::Gap => &[STEP, REASON, SPANS, PT_NOTES],
-            Self::Idle | Self::Busy | Self::Close => {
-                &[WRITTEN, LOST, PT_SKIPPED, PT_UNSAMPLED_CHUNKS, PT_PAUSED_CHUNKS, PT_HOST_END_NS]
-            }
+            Self::Gap => &[STEP, REASON, SPANS, PT_NOTES, PT_REQUEST_ROWS],
+            Self::Idle | Self::Busy | Self::Close => &[
+                WRITTEN,
+                LOST,
+                PT_SKIPPED,
+                PT_UNSAMPLED_CHUNKS,
+                PT_PAUSED_CHUNKS,
+                PT_REQUEST_ROWS,
+                PT_HOST_END_NS,
+            ],
             Self::Unknown => &[],
         }
     }
 }
 
-/// Every row has the first two, and a flat export adds the others to every row.
+/// Every row of a rank has the first two, and a flat export adds the others to every row.
 const KEYS_OF_EVERY_ROW: &[&str] = &[key::PHASE, key::RANK, key::RUN, key::MEMBERS];
 
 /// Whether a field of this name would collide with a key of its row. It is `const`, so that the macros can

@@ -1,4 +1,4 @@
-//! One rank's recording: it owns the channel, the writer's thread and the CUDA pollers.
+//! One rank's recording, or a front end's: it owns the channel, the writer's thread and the CUDA pollers.
 
 use std::io;
 use std::sync::{Arc, Mutex};
@@ -33,7 +33,10 @@ impl RankSession {
             move || writer::run(&channel, opened_ns)
         };
         channel.writer().start("prefill-write", write)?;
-        Deadline::after(START_TIMEOUT).wait_for(has_first_pass_ended);
+        // A front end has no ring to wait for, and its first request would pay for the wait.
+        if channel.rank().is_some() {
+            Deadline::after(START_TIMEOUT).wait_for(has_first_pass_ended);
+        }
         // Exit handlers run last first, so one that is added once CUDA is up runs before the driver's own.
         let timers = Timers::new(channel.clone(), shutdown::close_at_exit);
         Ok(Arc::new(Self { recorder, channel: channel.clone(), timers, request_ids: Mutex::default() }))

@@ -100,7 +100,7 @@ impl Declared {
     pub(super) fn placement(&self, written_rank: u32, declared_rank: u32) -> Placement {
         let own_positions = self.positions.iter().filter(|known| known.rank == declared_rank);
         Placement {
-            rank: written_rank,
+            rank: Some(written_rank),
             groups: own_positions.map(|own| (own.group.clone(), own.position)).collect(),
             // A launcher's size describes another job if the rank lies outside it.
             world_size: self.world_size.or(self.detected().world_size).filter(|&size| written_rank < size),

@@ -10,6 +10,7 @@ use super::global;
 use super::rank_session::RankSession;
 use super::ranks::{self, Declared};
 use super::recorder::RecorderState;
+use crate::format::placement::Placement;
 use crate::sys::fork::Generation;
 use crate::sys::thread;
 use crate::sys::warning::warn;
@@ -18,6 +19,8 @@ use crate::sys::warning::warn;
 pub(super) struct Registry {
     pub(super) declared: Declared,
     entries: Vec<Entry>,
+    /// At most one for each recorder. It takes the requests of threads that are no rank.
+    front_ends: Vec<Arc<RankSession>>,
     /// Stands in for the global recorder until the first probe has read the settings for good.
     pub(super) provisional: Option<Arc<RecorderState>>,
 }
@@ -25,6 +28,8 @@ pub(super) struct Registry {
 struct Entry {
     /// The state that the session's spans outside any chunk share.
     outside_chunks: Arc<ChunkState>,
+    /// It differs from `declared_rank` where a setting overrides that.
+    written_rank: u32,
     declared_rank: u32,
     /// The thread whose own `set_rank` chose the rank. `None` if it is the process's default.
     chosen_by: Option<u32>,
@@ -79,8 +84,7 @@ pub(crate) fn declare(change: impl FnOnce(&mut Declared)) {
     let Registry { declared, entries, .. } = &mut *lock();
     change(declared);
     for entry in entries {
-        let channel = &entry.session().channel;
-        channel.set_placement(declared.placement(channel.rank(), entry.declared_rank));
+        entry.session().channel.set_placement(declared.placement(entry.written_rank, entry.declared_rank));
     }
 }
 
@@ -96,15 +100,46 @@ pub(crate) fn session(recorder: &Arc<RecorderState>) -> Option<Arc<RankSession>>
     outside_chunks(recorder).map(|outside| outside.session.clone())
 }
 
+/// Where the calling thread's request rows go: to its rank's trace if that is open, and otherwise to the front
+/// end's. Recording a request never makes a process a rank.
+pub(crate) fn session_for_requests(recorder: &Arc<RecorderState>) -> Option<Arc<RankSession>> {
+    if recorder.is_closed() {
+        return None;
+    }
+    let mut registry = lock();
+    let mut ranks = registry.entries.iter().filter(|entry| entry.belongs_to(recorder));
+    let own_rank = || recorder.settings.rank.unwrap_or_else(|| registry.declared.rank());
+    match ranks.find(|entry| entry.written_rank == own_rank()) {
+        Some(entry) => Some(entry.session().clone()),
+        None => registry.front_end(recorder),
+    }
+}
+
+fn open_session(recorder: &Arc<RecorderState>, placement: Placement) -> Option<Arc<RankSession>> {
+    let give_up = |error: &_| {
+        warn(format_args!("not recording: cannot start the writer: {error}"));
+        recorder.close();
+    };
+    RankSession::open(recorder.clone(), placement).inspect_err(give_up).ok()
+}
+
 impl Registry {
+    fn front_end(&mut self, recorder: &Arc<RecorderState>) -> Option<Arc<RankSession>> {
+        if let Some(open) = self.front_ends.iter().find(|session| Arc::ptr_eq(&session.recorder, recorder)) {
+            return Some(open.clone());
+        }
+        let session = open_session(recorder, Placement::default())?;
+        self.front_ends.push(session.clone());
+        Some(session)
+    }
+
     pub(super) fn find_or_open(&mut self, recorder: &Arc<RecorderState>) -> Option<Arc<ChunkState>> {
         if recorder.is_closed() {
             return None;
         }
         let declared_rank = self.declared.rank();
         let rank = recorder.settings.rank.unwrap_or(declared_rank);
-        let is_wanted =
-            |entry: &&mut Entry| entry.belongs_to(recorder) && entry.session().channel.rank() == rank;
+        let is_wanted = |entry: &&mut Entry| entry.belongs_to(recorder) && entry.written_rank == rank;
         let Some(entry) = self.entries.iter_mut().find(is_wanted) else { return self.open(recorder) };
         if entry.declared_rank != declared_rank && !entry.session().channel.has_recorded() {
             entry.declared_rank = declared_rank;
@@ -118,17 +153,11 @@ impl Registry {
     fn open(&mut self, recorder: &Arc<RecorderState>) -> Option<Arc<ChunkState>> {
         self.discard_sessions_of_earlier_ranks(recorder);
         let placement = self.declared.own_placement(recorder.settings.rank);
-        let session = match RankSession::open(recorder.clone(), placement) {
-            Ok(session) => session,
-            Err(error) => {
-                warn(format_args!("not recording: cannot start the writer: {error}"));
-                recorder.close();
-                return None;
-            }
-        };
-        let outside_chunks = ChunkState::outside_chunks(session);
+        let written_rank = placement.rank?;
+        let outside_chunks = ChunkState::outside_chunks(open_session(recorder, placement)?);
         self.entries.push(Entry {
             outside_chunks: outside_chunks.clone(),
+            written_rank,
             declared_rank: self.declared.rank(),
             chosen_by: ranks::thread_with_own_rank(),
         });
@@ -162,12 +191,15 @@ impl Registry {
 
     /// Those of one recorder, or of all.
     pub(super) fn sessions(&self, recorder: Option<&Arc<RecorderState>>) -> Vec<Arc<RankSession>> {
-        let wanted =
-            self.entries.iter().filter(|entry| recorder.is_none_or(|recorder| entry.belongs_to(recorder)));
-        wanted.map(|entry| entry.session().clone()).collect()
+        let all = self.entries.iter().map(Entry::session).chain(&self.front_ends);
+        all.filter(|session| recorder.is_none_or(|recorder| Arc::ptr_eq(&session.recorder, recorder)))
+            .cloned()
+            .collect()
     }
 
     pub(super) fn remove(&mut self, sessions: &[Arc<RankSession>]) {
-        self.entries.retain(|entry| !sessions.iter().any(|session| Arc::ptr_eq(session, entry.session())));
+        let stays = |open: &Arc<RankSession>| !sessions.iter().any(|session| Arc::ptr_eq(session, open));
+        self.entries.retain(|entry| stays(entry.session()));
+        self.front_ends.retain(stays);
     }
 }

@@ -85,7 +85,7 @@ impl SpanContext {
 
     /// The recorder that work in this context goes to.
     #[inline]
-    pub(super) fn recorder_of(context: Option<&Self>) -> Option<&Arc<RecorderState>> {
+    pub(crate) fn recorder_of(context: Option<&Self>) -> Option<&Arc<RecorderState>> {
         match context.map(|context| &context.owner) {
             Some(Owner::Recorder(recorder)) => Some(recorder),
             Some(Owner::Watched(session)) => Some(&session.recorder),

@@ -30,7 +30,10 @@ impl<'a> Heartbeat<'a> {
         let now_ns = monotonic_ns();
         if now_ns >= self.next_ns {
             self.beat(now_ns);
-            self.obey_pause_file(rows);
+            // A pause leaves out chunks, and a front end has none.
+            if self.channel.rank().is_some() {
+                self.obey_pause_file(rows);
+            }
         }
     }
 

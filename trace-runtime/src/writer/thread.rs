@@ -11,7 +11,9 @@ use super::rows::{OpenRow, Rows};
 use super::start_marker;
 use crate::channel::Channel;
 use crate::flight::{self, Gauge};
-use crate::format::{file_names, overlay};
+use crate::format::engine::{self, Engine};
+use crate::format::schema::phase;
+use crate::format::{file_names, json, overlay};
 use crate::settings::Mode;
 use crate::sys::clock::monotonic_ns;
 use crate::sys::cycle_clock;
@@ -34,8 +36,10 @@ struct Writer<'a> {
     /// The file's last row, if that is `trace.idle` or `trace.busy`.
     idle_row: Option<IdleRow>,
     next_prune_ns: u64,
-    /// Whether the file was started with no overlay to name, and has had no row but `trace.idle` since.
-    awaits_overlay: bool,
+    /// Whether the file has had no row but `trace.idle` since its header.
+    is_file_unused: bool,
+    knows_overlay: bool,
+    engine: Option<Engine>,
     message_buffer: Vec<u64>,
 }
 
@@ -54,7 +58,9 @@ pub(crate) fn run(channel: &Channel, opened_ns: u64) {
         idle_detector: IdleDetector::default(),
         idle_row: None,
         next_prune_ns: opened_ns + PRUNE_INTERVAL_NS,
-        awaits_overlay: overlay::current().is_none(),
+        is_file_unused: true,
+        knows_overlay: false,
+        engine: None,
         message_buffer: Vec::new(),
     };
     let outcome = writer.write_until_stopped();
@@ -63,7 +69,8 @@ pub(crate) fn run(channel: &Channel, opened_ns: u64) {
 }
 
 fn create_ring(channel: &Channel, open_row: &mut OpenRow<'_>) {
-    let name = file_names::ring_name(channel.rank(), std::process::id().into(), open_row.unix_ns);
+    let Some(rank) = channel.rank() else { return };
+    let name = file_names::ring_name(rank, std::process::id().into(), open_row.unix_ns);
     let make_room = |folder: &Path| prune_rings(channel, folder);
     if let Some(ring) =
         flight::create(channel.settings(), &name, make_room, |path| open_row.short_text(Some(path)))
@@ -85,7 +92,10 @@ impl Writer<'_> {
     fn write_until_stopped(&mut self) -> io::Result<()> {
         let channel = self.channel;
         let mut interval = channel.writer().pass(|| self.pass())?;
-        start_marker::remove();
+        // `watch` goes by ranks, so a front end still needs its marker.
+        if channel.rank().is_some() {
+            start_marker::remove();
+        }
         loop {
             let is_last_pass = channel.is_stopped();
             if !is_last_pass && !channel.has_messages() {
@@ -122,10 +132,12 @@ impl Writer<'_> {
         let channel = self.channel;
         let in_files = self.rows.preamble.totals;
         let unwritten = in_files.unaccounted(channel);
-        channel.give_up_writing(format_args!(
-            "{unwritten} span(s) could not be written before the end, and are lost"
-        ));
-        channel.set_gauge(Gauge::Lost, in_files.lost + unwritten);
+        let what = match (unwritten.spans, unwritten.request_rows) {
+            (spans, 0) => format!("{spans} span(s)"),
+            (spans, rows) => format!("{spans} span(s) and {rows} request row(s)"),
+        };
+        channel.give_up_writing(format_args!("{what} could not be written before the end, and are lost"));
+        channel.set_gauge(Gauge::Lost, in_files.lost + unwritten.spans);
         self.open_row.lost_at_end = Some(unwritten);
         self.segments.amend_open_rows(&self.open_row.late_keys())
     }
@@ -140,7 +152,7 @@ impl Writer<'_> {
         self.receive_messages()?;
         self.rows.add_losses();
         self.rows.add_compiled_away();
-        self.update_overlay();
+        self.update_header();
 
         let Observation { is_drained, is_idle } = self.idle_detector.observe(channel, is_flushing);
         self.idle_row = self.idle_row.take().and_then(|row| row.renewed(&mut self.segments, began_ns));
@@ -163,7 +175,7 @@ impl Writer<'_> {
             self.rows.add(message);
             if self.rows.text.len() >= self.segments.batch_bytes() {
                 receiver.release();
-                self.update_overlay();
+                self.update_header();
                 self.write()?;
                 channel.writer().note_progress();
             }
@@ -210,17 +222,29 @@ impl Writer<'_> {
         }
     }
 
-    /// A rank may be declared before any instrumented file is imported. The overlay's probes do not fit
-    /// among the late keys, so its file, which is still empty, is made again.
-    fn update_overlay(&mut self) {
-        if self.awaits_overlay && overlay::current().is_some() {
-            self.awaits_overlay = false;
+    /// A rank may be declared before any instrumented file is imported, and before the engine is described.
+    /// Neither fits among the late keys, so a file that is still unused is made again.
+    fn update_header(&mut self) {
+        let has_new_overlay = !self.knows_overlay && overlay::current().is_some();
+        self.knows_overlay |= has_new_overlay;
+        let has_new_engine = self.update_engine_row();
+        if self.is_file_unused && (has_new_overlay || has_new_engine) {
             self.idle_row = None;
             self.segments.remove_own();
+        } else if has_new_engine {
+            self.rows.text.extend(&self.rows.preamble.engine_row);
         }
-        if !self.rows.text.is_empty() {
-            self.awaits_overlay = false;
-        }
+        self.is_file_unused &= self.rows.text.is_empty();
+    }
+
+    /// False if nothing has been declared since the last call.
+    fn update_engine_row(&mut self) -> bool {
+        let Some(engine) = engine::declared_after(self.engine.as_ref()) else { return false };
+        let text = &mut self.rows.preamble.engine_row;
+        text.clear();
+        json::row(text, phase::TRACE_ENGINE, self.channel.rank(), |row| engine.write(row));
+        self.engine = Some(engine);
+        true
     }
 
     fn prune_rings_if_due(&mut self, now_ns: u64) {

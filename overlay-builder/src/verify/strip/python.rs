@@ -24,14 +24,17 @@ fn probe_call<'a>(expr: &'a Expr, functions: &[&str]) -> Option<&'a ExprCall> {
 
 fn is_probe_with(with: &StmtWith) -> bool {
     let [only] = &with.items[..] else { return false };
-    let opens_probe = probe_call(&only.context_expr, &["span", "chunk", "execution", "watch"]).is_some();
+    let managers = ["span", "chunk", "execution", "watch", "request", "engine"];
+    let opens_probe = probe_call(&only.context_expr, &managers).is_some();
     opens_probe && !with.is_async && only.optional_vars.is_none()
 }
 
 fn is_probe_statement(statement: &Stmt) -> bool {
     match statement {
         Stmt::Import(import) => matches!(&import.names[..], [only] if &only.name == "prefill_trace._probes"),
-        Stmt::Expr(only) => probe_call(&only.value, &["overlay", "begin", "noted"]).is_some(),
+        Stmt::Expr(only) => {
+            probe_call(&only.value, &["overlay", "begin", "noted", "request", "engine"]).is_some()
+        }
         _ => false,
     }
 }

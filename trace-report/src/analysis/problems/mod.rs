@@ -23,6 +23,10 @@ enum Problem<'a> {
         rank: u32,
         hole: Hole<'a>,
     },
+    InFrontEnd {
+        pid: Option<u64>,
+        hole: Hole<'a>,
+    },
     /// The rank lacks chunks that the rest of its replica ran.
     Disagreement {
         rank: u32,
@@ -50,6 +54,11 @@ enum Hole<'a> {
     /// They were counted, and no gap row says where.
     LostSpans(u64),
     CutChunks(usize),
+    RequestRowCountDiffers {
+        written: u64,
+        found: u64,
+    },
+    RequestRowsLostAtEnd(u64),
 }
 
 /// What is known of why a recording has no `trace.close`.
@@ -82,6 +91,10 @@ pub(crate) fn sentences(trace: &Trace, batches: &[Batch<'_>]) -> Vec<String> {
     for recording in &trace.recordings {
         problems
             .extend(holes(recording).into_iter().map(|hole| Problem::InRank { rank: recording.rank, hole }));
+    }
+    for front_end in &trace.front_ends {
+        let pid = front_end.open.as_ref().and_then(|open| open.pid);
+        problems.extend(front_end_holes(front_end).into_iter().map(|hole| Problem::InFrontEnd { pid, hole }));
     }
     problems.extend(disagreements(trace, batches));
     problems.extend(mixed_overlays(trace));
@@ -152,7 +165,33 @@ fn holes(recording: &Recording) -> Vec<Hole<'_>> {
     if cut > 0 {
         holes.push(Hole::CutChunks(cut));
     }
+    holes.extend(missing_request_rows(recording));
     holes
+}
+
+/// A front end that still runs has no hole. Its ranks say that the run is not over.
+fn front_end_holes(front_end: &Recording) -> Vec<Hole<'_>> {
+    let mut holes: Vec<_> = front_end.gaps.iter().map(|(reason, gap)| Hole::Gap { reason, gap }).collect();
+    holes.extend(missing_segment(front_end).map(Hole::MissingSegment));
+    holes.extend(missing_request_rows(front_end));
+    match (&front_end.open, front_end.final_counts()) {
+        (None, _) => holes.push(Hole::NoOpen),
+        (Some(_), None) if front_end.outcome != Outcome::Running => {
+            holes.push(Hole::NoClose(NoClose::Unknown))
+        }
+        (Some(_), _) => {}
+    }
+    holes
+}
+
+fn missing_request_rows(recording: &Recording) -> Option<Hole<'_>> {
+    if recording.request_rows_lost_at_end > 0 {
+        return Some(Hole::RequestRowsLostAtEnd(recording.request_rows_lost_at_end));
+    }
+    let written =
+        recording.final_counts()?.pt_request_rows.saturating_sub(recording.open.as_ref()?.pt_request_rows);
+    let found = recording.requests.len() as u64;
+    (written != found).then_some(Hole::RequestRowCountDiffers { written, found })
 }
 
 fn missing_segment(recording: &Recording) -> Option<u64> {

@@ -14,6 +14,8 @@ impl Display for Problem<'_> {
                 write!(f, "missing rank {list}{more} of {expected}; give every rank's file")
             }
             Self::InRank { rank, hole } => write!(f, "rank {rank} {hole}"),
+            Self::InFrontEnd { pid: Some(pid), hole } => write!(f, "the front end with pid {pid} {hole}"),
+            Self::InFrontEnd { pid: None, hole } => write!(f, "a front end {hole}"),
             Self::Disagreement { rank, chunks, example } => {
                 write!(
                     f,
@@ -32,10 +34,22 @@ impl Display for Problem<'_> {
 impl Display for Hole<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
         match self {
-            Self::Gap { reason, gap } => match gap.pt_notes {
-                0 => write!(f, "has a gap: {} span(s) lost ({reason})", gap.spans),
-                notes => write!(f, "has a gap: {} span(s) and {notes} note(s) lost ({reason})", gap.spans),
-            },
+            Self::Gap { reason, gap } => {
+                let mut lost = Vec::new();
+                if gap.spans > 0 || gap.pt_notes > 0 || gap.pt_request_rows == 0 {
+                    lost.push(format!("{} span(s)", gap.spans));
+                }
+                for (count, what) in [(gap.pt_notes, "note(s)"), (gap.pt_request_rows, "request row(s)")] {
+                    lost.extend((count > 0).then(|| format!("{count} {what}")));
+                }
+                write!(f, "has a gap: {} lost ({reason})", lost.join(" and "))
+            }
+            Self::RequestRowCountDiffers { written, found } => {
+                write!(f, "wrote {written} request rows, but its file holds {found}")
+            }
+            Self::RequestRowsLostAtEnd(count) => {
+                write!(f, "ended before it could write {count} request row(s)")
+            }
             Self::MissingSegment(segment) => write!(f, "lacks segment {segment}; give all its files"),
             Self::NoOpen => f.write_str("has no trace.open: the start of its file is missing"),
             Self::NoClose(cause) => write!(f, "has no trace.close: {cause}"),

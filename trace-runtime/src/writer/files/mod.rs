@@ -22,7 +22,7 @@ const SMALL_SEGMENT_BYTES: u64 = 64 * 1024;
 
 pub(super) struct Segments<'a> {
     settings: &'a Settings,
-    rank: u32,
+    rank: Option<u32>,
     replica: Option<u32>,
     /// `None` in strict mode, which has one file and deletes nothing.
     cap: Option<u64>,
@@ -37,7 +37,7 @@ pub(super) struct Segments<'a> {
 }
 
 impl<'a> Segments<'a> {
-    pub(super) fn new(settings: &'a Settings, rank: u32) -> Self {
+    pub(super) fn new(settings: &'a Settings, rank: Option<u32>) -> Self {
         let cap = (settings.mode == Mode::Serve).then_some(settings.max_bytes);
         Self {
             settings,

@@ -1,5 +1,5 @@
 //! What earlier processes of this rank left behind, and serve mode may delete to stay within its
-//! bounds: only ended serve-mode recordings of its own run name and rank.
+//! bounds: only ended serve-mode recordings of its own run name and rank. Front ends count as one rank.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -8,7 +8,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use crate::flight::{self, FlightSnapshot};
-use crate::format::file_names::{is_ring_name, is_segment_name, rank_prefix};
+use crate::format::file_names::{is_ring_name, is_segment_name, name_prefix};
 use crate::format::schema::{group, key};
 use crate::sys::file_locks;
 use crate::writer::rows::{open_row_start, serve_mode_text};
@@ -34,12 +34,12 @@ pub(super) struct EndedSegment {
 /// Recognises this rank's `trace.open` rows. It need not parse JSON, as it only accepts rows that are
 /// spelt exactly as the recorder spells them.
 pub(in crate::writer) struct Predecessors {
-    rank: u32,
+    rank: Option<u32>,
     open_row_start: String,
 }
 
 impl Predecessors {
-    pub(in crate::writer) fn new(rank: u32, run: &str) -> Self {
+    pub(in crate::writer) fn new(rank: Option<u32>, run: &str) -> Self {
         Self { rank, open_row_start: open_row_start(rank, run) }
     }
 
@@ -49,7 +49,7 @@ impl Predecessors {
 
     /// Files in the folder that are named for this rank. Links are somebody else's.
     fn candidates(&self, folder: &Path) -> impl Iterator<Item = (String, PathBuf)> {
-        let prefix = rank_prefix(self.rank);
+        let prefix = name_prefix(self.rank);
         let entries = folder.read_dir().into_iter().flatten().flatten();
         entries
             .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()))
@@ -110,7 +110,7 @@ impl Predecessors {
         let unix_ns = number(row, key::UNIX_NS)?;
         if ring.is_alive
             || !self.is_own(row)
-            || !is_ring_name(name, self.rank, number(row, key::PID)?, unix_ns)
+            || !is_ring_name(name, self.rank?, number(row, key::PID)?, unix_ns)
         {
             return None;
         }

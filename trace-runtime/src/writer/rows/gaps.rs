@@ -1,6 +1,8 @@
-//! The `trace.gap` rows, which count lost spans.
+//! The `trace.gap` rows, which count lost spans, notes and request rows.
 
 use super::Rows;
+use super::totals::Unaccounted;
+use crate::channel::LossCount;
 use crate::format::loss::Loss;
 use crate::format::schema::{key, phase};
 use crate::sys::clock::monotonic_ns;
@@ -13,6 +15,7 @@ pub(super) struct Gap {
     loss: Loss,
     spans: u64,
     notes: u64,
+    request_rows: u64,
 }
 
 impl Rows<'_> {
@@ -35,7 +38,7 @@ impl Rows<'_> {
             Some(gap) if gap.step == step && gap.loss == loss => gap.spans += spans,
             _ => {
                 self.close_gap();
-                self.open_gap = Some(Gap { step, loss, spans, notes: 0 });
+                self.open_gap = Some(Gap { step, loss, spans, notes: 0, request_rows: 0 });
             }
         }
     }
@@ -49,18 +52,31 @@ impl Rows<'_> {
     /// Adds the rows for what the senders dropped, and so sent no message about. False if there was nothing.
     pub(super) fn add_drops(&mut self) -> bool {
         let length_before = self.text.len();
-        for count in self.channel.take_losses() {
-            self.add_gap(&Gap { step: None, loss: count.loss, spans: count.spans, notes: count.notes });
+        for LossCount { loss, spans, notes, request_rows } in self.channel.take_losses() {
+            self.add_gap(&Gap { step: None, loss, spans, notes, request_rows });
         }
         self.text.len() > length_before
     }
 
+    /// Counts as lost what has started, and will now never be written.
+    pub(super) fn add_unfinished(&mut self) {
+        let Unaccounted { spans, request_rows } = self.update_totals().unaccounted(self.channel);
+        if spans + request_rows > 0 {
+            let loss = self.channel.fault().unwrap_or(Loss::Unfinished);
+            self.add_gap(&Gap { step: None, loss, spans, notes: 0, request_rows });
+        }
+    }
+
     fn add_gap(&mut self, gap: &Gap) {
         self.totals.lost += gap.spans;
+        self.totals.lost_request_rows += gap.request_rows;
         self.add_row(phase::TRACE_GAP, |row| {
             row.put_if(key::STEP, gap.step).put(key::REASON, gap.loss.reason()).put(key::SPANS, gap.spans);
             if gap.notes > 0 {
                 row.put(key::PT_NOTES, gap.notes);
+            }
+            if gap.request_rows > 0 {
+                row.put(key::PT_REQUEST_ROWS, gap.request_rows);
             }
         });
     }

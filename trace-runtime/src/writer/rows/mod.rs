@@ -6,6 +6,7 @@ mod members;
 mod open_row;
 mod plan;
 mod preamble;
+mod requests;
 mod totals;
 
 use std::collections::HashMap;
@@ -13,7 +14,6 @@ use std::collections::HashMap;
 use crate::channel::{Channel, Omission};
 use crate::flight::Gauge;
 use crate::format::json::{self, Object};
-use crate::format::loss::Loss;
 use crate::format::member::Member;
 use crate::format::message::{ChunkEnd, CudaTime, Message, SpanRecord, Timing};
 use crate::format::overlay;
@@ -94,6 +94,7 @@ impl<'a> Rows<'a> {
                 self.add_chunk_begin(step, start_ns, &members, fields);
             }
             Message::ChunkEnd(end) => self.add_chunk_end(&end),
+            Message::Request(packed) => self.add_request(packed),
         }
     }
 
@@ -229,9 +230,7 @@ impl<'a> Rows<'a> {
 
     /// Counts the spans that are still unfinished as lost, and adds `trace.close`.
     pub(super) fn add_close(&mut self) {
-        let unfinished = self.update_totals().unaccounted(self.channel);
-        self.add_loss(None, self.channel.fault().unwrap_or(Loss::Unfinished), unfinished);
-        self.close_gap();
+        self.add_unfinished();
         let totals = self.totals;
         self.add_row(phase::TRACE_CLOSE, |row| {
             totals.write(row);

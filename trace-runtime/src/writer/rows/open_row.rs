@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::lineage::Lineage;
-use super::totals::Totals;
+use super::totals::{Totals, Unaccounted};
 use crate::format::hashing::request_hash;
 use crate::format::json::{self, Object};
 use crate::format::overlay;
@@ -14,12 +14,12 @@ use crate::settings::{Mode, Settings};
 use crate::sys::{clock, host};
 
 /// The spaces at the row's end, into which its late keys can grow.
-const SPARE_BYTES: usize = 96;
+const SPARE_BYTES: usize = 128;
 
 /// How every `trace.open` row of this rank and run starts.
-pub(in crate::writer) fn open_row_start(rank: u32, run: &str) -> String {
+pub(in crate::writer) fn open_row_start(rank: Option<u32>, run: &str) -> String {
     let keys = json::keys(|row| {
-        row.put(key::RANK, rank).put(key::FORMAT, FORMAT).put(key::RUN, run);
+        row.put_if(key::RANK, rank).put(key::FORMAT, FORMAT).put(key::RUN, run);
     });
     // The comma that `keys` starts with is already there.
     json::row_start(phase::TRACE_OPEN) + &String::from_utf8_lossy(&keys[1..])
@@ -50,8 +50,8 @@ pub(in crate::writer) struct OpenRow<'a> {
     pub(in crate::writer) unix_ns: u64,
     pub(in crate::writer) ring_path: Option<PathBuf>,
     pub(in crate::writer) placement: Placement,
-    /// Spans that could not be written, or even counted in a row, before the process ended.
-    pub(in crate::writer) lost_at_end: Option<u64>,
+    /// What could not be written, or even counted in a row, before the process ended.
+    pub(in crate::writer) lost_at_end: Option<Unaccounted>,
 }
 
 impl<'a> OpenRow<'a> {
@@ -102,7 +102,10 @@ impl<'a> OpenRow<'a> {
                     }
                 });
             }
-            row.put_if(key::PT_LOST_AT_END, self.lost_at_end);
+            if let Some(Unaccounted { spans, request_rows }) = self.lost_at_end {
+                row.put(key::PT_LOST_AT_END, spans);
+                row.put_if(key::PT_REQUEST_ROWS_LOST, (request_rows > 0).then_some(request_rows));
+            }
         })
     }
 

@@ -36,6 +36,8 @@ struct OpenChunk {
 #[derive(Default)]
 pub(in crate::writer) struct SegmentPreamble {
     pub(in crate::writer) totals: Totals,
+    /// It follows `trace.open` in every segment, where a reader finds it without reading on.
+    pub(in crate::writer) engine_row: Vec<u8>,
     state_rows: BTreeMap<State, Vec<u8>>,
     /// By step.
     open_chunks: BTreeMap<u64, OpenChunk>,
@@ -79,6 +81,7 @@ impl SegmentPreamble {
     /// The rows that start the segment of this number.
     pub(in crate::writer) fn header(&self, open_row: &OpenRow<'_>, segment: u64) -> Header {
         let mut header = open_row.header(segment, self.totals);
+        header.text.extend(&self.engine_row);
         if segment > 0 {
             let written_chunks = self.open_chunks.values().filter(|chunk| chunk.is_written);
             let rows = self.state_rows.values().chain(written_chunks.map(|chunk| &chunk.begin_row));

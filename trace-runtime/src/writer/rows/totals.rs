@@ -12,6 +12,15 @@ pub(in crate::writer) struct Totals {
     pub(super) skipped: u64,
     pub(super) unsampled_chunks: u64,
     pub(super) paused_chunks: u64,
+    pub(super) request_rows: u64,
+    pub(super) lost_request_rows: u64,
+}
+
+/// What has started, and is in none of the totals.
+#[derive(Clone, Copy)]
+pub(in crate::writer) struct Unaccounted {
+    pub(in crate::writer) spans: u64,
+    pub(in crate::writer) request_rows: u64,
 }
 
 impl Totals {
@@ -21,10 +30,13 @@ impl Totals {
         row.put_if(key::PT_SKIPPED, unless_zero(self.skipped));
         row.put_if(key::PT_UNSAMPLED_CHUNKS, unless_zero(self.unsampled_chunks));
         row.put_if(key::PT_PAUSED_CHUNKS, unless_zero(self.paused_chunks));
+        row.put_if(key::PT_REQUEST_ROWS, unless_zero(self.request_rows));
     }
 
-    /// How many spans have started, and are in none of these counts.
-    pub(in crate::writer) fn unaccounted(self, channel: &Channel) -> u64 {
-        channel.spans_started().saturating_sub(self.written + self.lost + self.skipped)
+    pub(in crate::writer) fn unaccounted(self, channel: &Channel) -> Unaccounted {
+        Unaccounted {
+            spans: channel.spans_started().saturating_sub(self.written + self.lost + self.skipped),
+            request_rows: channel.request_rows().saturating_sub(self.request_rows + self.lost_request_rows),
+        }
     }
 }

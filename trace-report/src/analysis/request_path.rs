@@ -3,12 +3,16 @@
 use serde::Serialize;
 
 use super::batches::Batch;
+use super::requests::Request;
 use crate::model::{Clock, Cost, Trace};
 
 /// The chunks of the request that the filter follows.
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
 pub struct RequestPath {
+    /// Where its time to first token went. Of several requests with the id, it is the slowest.
+    #[serde(flatten)]
+    pub entry: Option<Request>,
     /// In the order in which they ran.
     pub chunks: Vec<RequestChunk>,
     /// The clock behind every time here.
@@ -38,12 +42,17 @@ pub struct RequestChunk {
 }
 
 /// `None` if the filter follows no request.
-pub(crate) fn request_path(trace: &Trace, batches: &[Batch<'_>]) -> Option<RequestPath> {
+pub(crate) fn request_path(
+    trace: &Trace,
+    batches: &[Batch<'_>],
+    entry: Option<&Request>,
+) -> Option<RequestPath> {
     trace.filter.request.as_ref()?;
     let own_batches = batches.iter().filter(|batch| batch.is_selected());
     let clocks = own_batches.clone().flat_map(|batch| totals(trace, batch)).map(|total| total.key.clock());
     let clock = clocks.min().unwrap_or(Clock::Host);
-    let mut path = RequestPath { chunks: Vec::new(), clock, alone_ms: 0.0, shared_ms: 0.0 };
+    let mut path =
+        RequestPath { entry: entry.cloned(), chunks: Vec::new(), clock, alone_ms: 0.0, shared_ms: 0.0 };
     for batch in own_batches {
         let chunk = batch.chunk();
         let Some((prefix_tokens, new_tokens)) = chunk.followed else { continue };

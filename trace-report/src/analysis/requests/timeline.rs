@@ -1,0 +1,152 @@
+//! Puts the times of all of a run's processes on one clock, in Unix nanoseconds, and says when each replica ran
+//! which batch.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use intervaltree::IntervalTree;
+use jiff::Timestamp;
+
+use crate::analysis::batches::{Batch, Part};
+use crate::model::time::timestamp;
+use crate::model::{Chunk, Recording, Trace};
+
+/// A position in the data-parallel group, if there is one.
+pub(super) type Replica = Option<u32>;
+
+pub(super) struct Timeline<'a> {
+    /// In the order of the batches that it was made from.
+    pub(super) batches: Vec<TimedBatch<'a>>,
+    pub(super) replicas: BTreeMap<Replica, Activity>,
+    pub(super) crosses_hosts: bool,
+    /// What turns each monotonic clock's times into Unix times.
+    offsets_ns: BTreeMap<Option<&'a str>, u64>,
+}
+
+pub(super) struct TimedBatch<'a> {
+    pub(super) chunk: &'a Chunk,
+    pub(super) replica: Replica,
+    pub(super) start_ns: u64,
+    /// `None` if no rank has its total.
+    pub(super) end_ns: Option<u64>,
+}
+
+/// What is known of one replica's work.
+pub(super) struct Activity {
+    /// Indices into the timeline's batches.
+    pub(super) batches: IntervalTree<u64, usize>,
+    /// Where chunks may have run that were not recorded.
+    blind_spots: IntervalTree<u64, ()>,
+}
+
+/// The processes of one boot share their monotonic clock. Release one named only the host.
+fn clock_of(recording: &Recording) -> Option<&str> {
+    let open = recording.open.as_ref()?;
+    open.pt_boot.as_deref().or(open.host.as_deref())
+}
+
+impl<'a> Timeline<'a> {
+    pub(super) fn new(trace: &'a Trace, batches: &[Batch<'a>]) -> Self {
+        let mut timeline = Self {
+            batches: Vec::new(),
+            replicas: BTreeMap::new(),
+            crosses_hosts: false,
+            offsets_ns: BTreeMap::new(),
+        };
+        for recording in trace.all_recordings() {
+            if let Some(offset_ns) = recording.open.as_ref().and_then(|open| open.unix_offset_ns()) {
+                timeline.offsets_ns.entry(clock_of(recording)).or_insert(offset_ns);
+            }
+        }
+        let first_with_requests = trace.all_recordings().find(|recording| !recording.requests.is_empty());
+        let home_clock = first_with_requests.or(trace.recordings.first()).and_then(clock_of);
+        for batch in batches {
+            let parts = parts_to_time(batch, home_clock);
+            timeline.crosses_hosts |= parts.iter().any(|part| clock_of(part.recording) != home_clock);
+            timeline.batches.push(timeline.timed(batch, &parts));
+        }
+        for replica in BTreeSet::from_iter(trace.recordings.iter().map(Recording::replica)) {
+            timeline.replicas.insert(replica, timeline.activity(trace, replica));
+        }
+        timeline
+    }
+
+    /// Flat rows keep their monotonic times.
+    pub(super) fn place(&self, recording: &Recording, host_ns: u64) -> u64 {
+        host_ns.wrapping_add(self.offsets_ns.get(&clock_of(recording)).copied().unwrap_or(0))
+    }
+
+    pub(super) fn time_of_day(&self, ns: u64) -> Option<Timestamp> {
+        timestamp(ns).filter(|_| !self.offsets_ns.is_empty())
+    }
+
+    /// Whether every chunk that ran in this time, or touches it, was recorded. With no replica, all are meant.
+    pub(super) fn saw_all(&self, replica: Option<Replica>, during: &Range<u64>) -> bool {
+        let widened = during.start.saturating_sub(1)..during.end.saturating_add(1);
+        let mut meant =
+            self.replicas.iter().filter(|(own, _)| replica.is_none_or(|replica| replica == **own));
+        !self.replicas.is_empty()
+            && meant.all(|(_, activity)| activity.blind_spots.query(widened.clone()).next().is_none())
+    }
+
+    fn timed(&self, batch: &Batch<'a>, parts: &[Part<'a>]) -> TimedBatch<'a> {
+        let timed = parts.iter().filter(|part| part.chunk.is_timed());
+        let start_ns =
+            timed.clone().map(|part| self.place(part.recording, part.chunk.running_ns.start)).min();
+        TimedBatch {
+            chunk: batch.chunk(),
+            replica: batch.replica(),
+            start_ns: start_ns.unwrap_or_else(|| self.place(parts[0].recording, parts[0].chunk.begin_ns)),
+            end_ns: timed.map(|part| self.place(part.recording, part.chunk.running_ns.end)).max(),
+        }
+    }
+
+    fn activity(&self, trace: &Trace, replica: Replica) -> Activity {
+        let own = self.batches.iter().enumerate().filter(|(_, batch)| batch.replica == replica);
+        let batches = own.filter_map(|(index, batch)| Some((batch.start_ns..batch.end_ns?, index))).collect();
+        // Its ranks run the same steps, so the lowest stands for all. A restart of it has a recording of its own.
+        let ranks = trace.recordings.iter().filter(|recording| recording.replica() == replica);
+        let lowest = ranks.clone().map(|recording| recording.rank).min();
+        let leads = ranks.filter(|recording| Some(recording.rank) == lowest);
+        let blind_spots =
+            leads.flat_map(|recording| self.blind_spots(recording)).map(|spot| (spot, ())).collect();
+        Activity { batches, blind_spots }
+    }
+
+    /// Steps are numbered whether they are recorded or not, so a missing number is a missing chunk.
+    fn blind_spots(&self, recording: &Recording) -> Vec<Range<u64>> {
+        let mut spots = Vec::new();
+        let mut next_step = 0;
+        let mut seen_until_ns = 0;
+        for chunk in recording.chunks.iter().filter(|chunk| chunk.is_timed()) {
+            let start_ns = self.place(recording, chunk.running_ns.start);
+            if chunk.step != next_step {
+                spots.push(seen_until_ns.min(start_ns)..start_ns);
+            }
+            next_step = chunk.step.saturating_add(1);
+            seen_until_ns = self.place(recording, chunk.running_ns.end);
+        }
+        let last_counts = recording.close.as_ref().or(recording.idle.as_ref());
+        let has_all_steps = last_counts.is_some_and(|counts| {
+            let left_out =
+                counts.pt_unsampled_chunks.or(counts.pt_paused_chunks).is_some() || counts.lost > 0;
+            !left_out && recording.chunks.last().is_none_or(Chunk::is_timed)
+        });
+        if !has_all_steps {
+            spots.push(seen_until_ns..u64::MAX);
+        } else if recording.final_counts().is_none() {
+            spots.push(self.place(recording, recording.last_alive_ns).max(seen_until_ns)..u64::MAX);
+        }
+        spots
+    }
+}
+
+/// Another host's wall clock may be off, so its ranks count only where they run a stage that this host lacks.
+fn parts_to_time<'a>(batch: &Batch<'a>, home_clock: Option<&str>) -> Vec<Part<'a>> {
+    let is_home = |part: &Part<'_>| clock_of(part.recording) == home_clock;
+    let home_stages: BTreeSet<_> =
+        batch.parts.iter().filter(|part| is_home(part)).map(|part| part.recording.pipeline_stage()).collect();
+    let is_needed =
+        |part: &Part<'_>| is_home(part) || !home_stages.contains(&part.recording.pipeline_stage());
+    batch.parts.iter().copied().filter(is_needed).collect()
+}

@@ -1,0 +1,59 @@
+//! The time of day.
+
+use std::fmt;
+use std::time::SystemTime;
+
+use jiff::Timestamp;
+
+/// `None` for 0, which is what a row without a time of day reads as.
+pub(crate) fn timestamp(unix_ns: u64) -> Option<Timestamp> {
+    Timestamp::from_nanosecond(unix_ns.into()).ok().filter(|_| unix_ns > 0)
+}
+
+/// A time as the clock on the wall shows it here.
+pub fn local_time(time: Timestamp) -> String {
+    time.to_zoned(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+}
+
+/// A stretch of time, both ends included. The default is all time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Window {
+    /// Its start.
+    pub since: Option<SystemTime>,
+    /// Its end.
+    pub until: Option<SystemTime>,
+}
+
+fn unix_ns(time: SystemTime) -> u64 {
+    let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    since_epoch.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+impl Window {
+    pub(crate) fn is_all_time(self) -> bool {
+        self == Self::default()
+    }
+
+    pub(crate) fn overlaps(self, start_unix_ns: u64, end_unix_ns: u64) -> bool {
+        self.since.is_none_or(|since| unix_ns(since) <= end_unix_ns)
+            && self.until.is_none_or(|until| start_unix_ns <= unix_ns(until))
+    }
+
+    /// A time that is not known is only in all time.
+    pub(crate) fn contains(self, time: Option<Timestamp>) -> bool {
+        let is_inside = |time: Timestamp| self.overlaps(unix_ns(time.into()), unix_ns(time.into()));
+        self.is_all_time() || time.is_some_and(is_inside)
+    }
+}
+
+impl fmt::Display for Window {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shown = |time: Option<SystemTime>| Some(local_time(time?.try_into().ok()?));
+        match (shown(self.since), shown(self.until)) {
+            (Some(since), Some(until)) => write!(f, "from {since} to {until}"),
+            (Some(since), None) => write!(f, "since {since}"),
+            (None, Some(until)) => write!(f, "until {until}"),
+            (None, None) => f.write_str("at any time"),
+        }
+    }
+}
