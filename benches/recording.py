@@ -95,6 +95,20 @@ def decode(rounds: int) -> None:
         show_ratio(what, pairs, "ns", peer)
 
 
+def request(rounds: int) -> None:
+    results = []
+    for _ in range(rounds):
+        with scratch() as folder:
+            figures = json.loads(
+                output(sys.executable, ROOT / "benches/request_rows.py", cwd=folder, PREFILL_TRACE=1)
+            )
+            (file,) = (folder / "prefill-traces").glob("*.jsonl")
+            if file.read_text().count('"trace.request"') != figures["rows"]:
+                raise SystemExit("not every request row was written")
+            results.append({"ours": figures, "viztracer": {"ns": figures["peer_ns"]}})
+    show_ratio("A request's five rows", results, "ns", "viztracer")
+
+
 def row(rounds: int) -> None:
     with scratch() as folder:
         shutil.copy(

@@ -107,3 +107,16 @@ os.kill(os.getpid(), 9)
     assert "it ended while it could not write, and lost at least 1 span(s)" in run.report()["problems"][0]
     shutil.rmtree(work.folder / "rings")
     assert "has no trace.close" in run.report()["problems"][0]
+
+
+def test_a_front_end_that_exits_on_a_full_disk_says_how_many_request_rows_it_lost(work):
+    engine = """
+pt.request("A", "arrived")
+pt.flush(60)
+os.system('cat /dev/zero >/mnt/filler 2>/dev/null')
+for number in range(1000):
+    pt.request(number, "arrived")
+"""
+    run = on_a_small_disk(work, engine, PREFILL_TRACE_MODE="serve")
+    lost = 1001 - len(run.all("trace.request"))
+    assert f"ended before it could write {lost} request row(s)" in str(run.report()["problems"])

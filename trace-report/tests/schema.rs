@@ -5,7 +5,7 @@ use testkit::request;
 use trace_report::{Filter, Format, Trace};
 use trace_runtime::__private::schema::{KEYS, RowKind, ValueType, is_reserved_field, key};
 use trace_runtime::__private::{Value as Field, note, open_chunk, open_span};
-use trace_runtime::{Recorder, Settings};
+use trace_runtime::{Recorder, RequestEvent, Settings};
 
 /// The schema's keys that a user may also give to a field of this kind of row.
 fn unreserved_keys(kind: RowKind) -> Vec<&'static str> {
@@ -19,6 +19,11 @@ fn record(value: Option<Field<'_>>) -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
     let recorder = Recorder::new(Settings::new(folder.path())).unwrap();
     let _entered = recorder.enter();
+    trace_runtime::describe_engine("engine").version(1).model("model").parallel("tp", 2).token_budget(8);
+    let traceparent = format!("00-{}-{}-01", "1".repeat(32), "2".repeat(16));
+    let mut arrival = trace_runtime::request("request-A", RequestEvent::Arrived);
+    arrival.prompt_tokens(8).cached_tokens(0).alias("A").traceparent(traceparent);
+    drop(arrival);
     let _chunk = open_chunk(|chunk| {
         chunk.members(request());
         fields(RowKind::ChunkBegin).for_each(|(name, value)| chunk.field(name, &value));
@@ -97,7 +102,7 @@ fn has_type(value: &Value, value_type: ValueType) -> bool {
 #[test]
 fn the_recorder_writes_only_the_schemas_keys_and_types() {
     let rows = testkit::Trace::read(record(None).path()).rows;
-    assert!(rows.len() >= 7);
+    assert!(rows.iter().any(|row| row.get(key::TRACEPARENT).is_some()) && rows.len() >= 12);
     for row in rows {
         let kind = RowKind::of(row["phase"].as_str().unwrap().as_bytes());
         for (name, value) in row.as_object().unwrap() {

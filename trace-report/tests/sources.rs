@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde_json::to_value;
 use testkit::Planted;
 use trace_report::__private::{PathInfo, PathKind, Source, list_runs, read_status, read_trace};
-use trace_report::{Filter, Format, Run, Status, Trace};
+use trace_report::{Filter, Format, Run, Status, Trace, Window};
 use trace_runtime::__private::FlightSnapshot;
 
 const FOLDER: &str = "memory://traces";
@@ -74,9 +74,9 @@ fn memory_and_a_folder_give_the_same_report_export_status_and_runs() {
     assert_eq!(csv(&trace), csv(&expected));
 
     let patience = Duration::from_secs(30);
-    let status = read_status(&*memory, &in_memory, None, patience).unwrap();
+    let status = read_status(&*memory, &in_memory, None, Window::default(), patience).unwrap();
     assert_eq!(to_value(status).unwrap(), to_value(Status::read(&on_disk, None, patience).unwrap()).unwrap());
-    let runs = list_runs(&*memory, &in_memory).unwrap();
+    let runs = list_runs(&*memory, &in_memory, Window::default()).unwrap();
     assert_eq!(to_value(runs).unwrap(), to_value(Run::list(&on_disk).unwrap()).unwrap());
 }
 

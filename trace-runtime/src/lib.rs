@@ -93,6 +93,10 @@ pub mod __private {
 
     /// What an overlay inserts.
     pub mod overlay {
+        // An engine may have no `std`, or be of an edition in which these have other paths.
+        pub use std::sync::Once;
+        pub use std::time::Duration;
+
         pub use trace_macros::{chunk_probe, chunk_slot, note_result, notes, span_probe, trace_execution};
 
         pub use crate::{__prefill_trace_if_active as if_active, __prefill_trace_once as once};

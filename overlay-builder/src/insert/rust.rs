@@ -100,7 +100,7 @@ fn request(entry: &Entry) -> String {
             "aliases" => format!(" for {ITEM} in ({value}) {{ {ROW}.alias({ITEM}); }}"),
             "traceparent" => format!(" if let Some({ITEM}) = &({value}) {{ {ROW}.traceparent({ITEM}); }}"),
             "seconds_ago" => {
-                format!(" {ROW}.ago(::core::time::Duration::try_from_secs_f64({value}).unwrap_or_default());")
+                format!(" {ROW}.ago({PROBES}::Duration::try_from_secs_f64({value}).unwrap_or_default());")
             }
             _ => format!(" {ROW}.{key}({value});"),
         };

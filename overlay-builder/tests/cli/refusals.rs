@@ -46,6 +46,9 @@ fn a_recipe_that_is_wrong() {
             format!("{PROBE}phse = \"x\""),
             &["recipe.toml line 6", "unknown key `phse`; did you mean `phase`?"][..],
         ),
+        (format!("{PROBE}id = \"x\""), &["takes no `id`", "make this a [[request]]"]),
+        (PROBE.replace("[[probe]]", "[[request]]"), &["needs an `event`"]),
+        (PROBE.replace("[[probe]]", "[[request]]\nevent = \"done\""), &["\"done\" is no event", "finished"]),
         (format!("{PROBE}startup = true"), &["line 3", "takes no `startup`", "make this a [[watch]]"]),
         (
             format!("{PROBE}[[cache]]\nvariable = 'A B'\ndefault = 'a'"),

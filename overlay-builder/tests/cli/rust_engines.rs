@@ -95,6 +95,36 @@ const EVERY_ANCHOR: &str = r#"
     after = "pieces"
     phase = "planned"
     fields = { first = "pieces[0]" }
+    [[engine]]
+    file = "src/lib.rs"
+    function = "Engine::step"
+    when = "sizes.len() == 1"
+    version = 'env!("CARGO_PKG_VERSION")'
+    token_budget = "sizes[0]"
+    parallel = { tp = "self.0" }
+    [[request]]
+    file = "src/lib.rs"
+    function = "Engine::step"
+    event = "arrived"
+    each = "size in sizes"
+    when = "*size > 4"
+    id = "size"
+    aliases = '["one", "other"]'
+    traceparent = 'Some("none")'
+    seconds_ago = "0.5"
+    [[request]]
+    file = "src/lib.rs"
+    function = "Engine::step"
+    after = "pieces"
+    event = "queued"
+    id = "size"
+    prompt_tokens = "size"
+    [[request]]
+    file = "src/lib.rs"
+    function = "Engine::step"
+    from = "Ok((total"
+    event = "finished"
+    id = "sizes[0]"
 "#;
 
 #[test]
@@ -123,7 +153,18 @@ fn every_kind_of_probe_works_as_a_patch_in_every_edition_without_std_or_unsafe()
             (trace.column("check", "parent"), trace.column("check", "layer")),
             (trace.column("call", "event"), json!([3, 3, 3]))
         );
-        let open = trace.one("trace.open");
+        let of_state =
+            |state| trace.all("trace.request").into_iter().filter(move |row| row["state"] == state);
+        assert_eq!(["arrived", "queued", "finished"].map(|state| of_state(state).count()), [2, 4, 2]);
+        assert!(of_state("arrived").all(|row| row["aliases"][1].is_string()));
+        assert_eq!(Vec::from_iter(of_state("queued").map(|row| &row["prompt_tokens"])), [5, 4, 99, 0]);
+        let engine = trace.all("trace.engine")[0];
+        assert_eq!(
+            json!([engine["engine"], engine["version"], engine["token_budget"], engine["parallel"]]),
+            json!(["engine", "1.0.0", 99, {"tp": 3}])
+        );
+        // The first arrival came before the process was a rank, and is in a file of its own.
+        let open = trace.all("trace.open").into_iter().find(|open| open["rank"] == 0).unwrap();
         assert_eq!(
             [&open["overlay"], &open["groups"]],
             [&bench.manifest("out")["overlay"], &json!({"tp": 3})]

@@ -1,5 +1,7 @@
 //! The layouts of `runs` and `clean`.
 
+use std::path::Path;
+
 use serde::Serialize;
 use trace_report::__private::local_time;
 use trace_report::Run;
@@ -21,7 +23,8 @@ pub(crate) fn runs(runs: &[Run]) -> Document {
             or_dash(run.host.as_ref(), String::clone),
         ];
         if names_engine {
-            let engine_and_model: Vec<_> = run.engine.iter().chain(&run.model).map(String::as_str).collect();
+            let model = run.model.as_deref().map(without_folders);
+            let engine_and_model: Vec<_> = run.engine.as_deref().into_iter().chain(model).collect();
             row.push(engine_and_model.join(" "));
         }
         row
@@ -33,6 +36,12 @@ pub(crate) fn runs(runs: &[Run]) -> Document {
         Table::new(header.into_iter().chain(names_engine.then_some("engine")), runs.iter().map(row)),
     );
     document
+}
+
+/// A whole path would not fit in the table.
+fn without_folders(model: &str) -> &str {
+    let name = Path::new(model).file_name().and_then(|name| name.to_str());
+    name.filter(|_| model.starts_with('/')).unwrap_or(model)
 }
 
 /// What `clean` did.

@@ -13,6 +13,15 @@ fn the_demo_reports_on_a_complete_trace_whatever_was_there_before() {
 }
 
 #[test]
+fn its_late_prompt_waits_behind_the_other_two() {
+    let folder = tempfile::tempdir().unwrap();
+    assert!(run(folder.path(), "demo --tokens 512 --out .").stdout.contains("queueing, behind"));
+    let late = &run(folder.path(), "requests . --json --request late-prompt").json()["requests"][0];
+    let in_its_way = late["waited_behind"].as_array().unwrap().iter().map(|other| &other["prompt_tokens"]);
+    assert_eq!(Vec::from_iter(in_its_way), [512, 170]);
+}
+
+#[test]
 fn a_rank_that_is_really_slowed_is_named_with_its_phase() {
     for rank in [0, 1] {
         let folder = tempfile::tempdir().unwrap();

@@ -40,9 +40,12 @@ fn a_table_has_every_field_and_no_name_is_a_formula() {
     let (header, row) = table.split_once('\n').unwrap();
     assert!(
         header.starts_with("run,rank,step,phase,")
-            && header.ends_with(",pt_prefix_tokens,pt_new_tokens,'@k,text")
+            && header.ends_with(",pt_prefix_tokens,pt_new_tokens,'@k,text,pt_time,pt_request")
     );
-    assert_eq!(row, "r1,0,3,'=1+1,,0,,1,5000000,2,,,,,300,100,-4,\"'-x,\"\"y\"\"\n\"\n");
+    assert_eq!(
+        row,
+        "r1,0,3,'=1+1,,0,,1,5000000,2,,,,,300,100,-4,\"'-x,\"\"y\"\"\n\",1970-01-01T00:00:00.005001Z,\n"
+    );
 }
 
 #[test]

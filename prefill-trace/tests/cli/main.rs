@@ -12,8 +12,12 @@ mod findings;
 mod fit;
 mod hostile;
 mod report;
+mod requests;
 mod run;
+mod served;
 mod serving;
+mod setup;
+mod times;
 mod traces;
 mod watch;
 

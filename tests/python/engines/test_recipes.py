@@ -1,6 +1,7 @@
 """The built-in recipes against the releases that they name."""
 
 import json
+import re
 import shutil
 
 import downloads
@@ -68,6 +69,8 @@ def assert_sound(tree, source):
 @pytest.mark.parametrize("name, version, phases", RELEASES, ids=[f"{r[0]}-{r[1]}" for r in RELEASES])
 def test_a_python_recipe_matches_compiles_and_names_nothing_undefined(work, name, version, phases):
     source = downloads.wheel(name, version)
+    built = command("overlay-builder", "build", "--recipe", name, "--source", source, "--diff")
+    assert not re.findall(r"optional \[\[(?:request|engine)\]\].*", built.stderr)
     work.build(name, source)
     assert_sound(work.folder / "on", source)
     probes = manifest(work.folder / "on")["probes"]

@@ -146,6 +146,13 @@ class Server:
     def watch(self, *options):
         return json.loads(command("prefill-trace", "watch", self.traces, "--once", "--json", *options).stdout)
 
+    def requests(self, *options):
+        return json.loads(command("prefill-trace", "requests", self.traces, "--json", *options).stdout)
+
+    def request(self, request_id):
+        (entry,) = self.requests(f"--request={request_id}")["requests"]
+        return entry
+
 
 def _free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:

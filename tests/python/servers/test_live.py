@@ -10,6 +10,7 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import installs
 import pytest
 import server
 from server import Server, wait_until
@@ -110,7 +111,7 @@ def chunks_by_request(rows, rank, since_ns):
     """Each request's members, with the row of their chunk. The server's own warm-up is left out."""
     found = defaultdict(list)
     for row in rows:
-        if (row["phase"], row["rank"]) == ("chunk.begin", rank) and row["host_start_ns"] > since_ns:
+        if (row["phase"], row.get("rank")) == ("chunk.begin", rank) and row["host_start_ns"] > since_ns:
             for member in row["members"]:
                 found[member["request"]].append({**member, "chunk": row})
     return {chunks[-1]["prefix_tokens"] + chunks[-1]["new_tokens"]: chunks for chunks in found.values()}
@@ -139,12 +140,44 @@ def test_prefix_and_new_tokens_agree_with_the_servers_usage_figures(first, rank)
 
 def test_a_requests_chunks_lie_within_the_clients_wait_for_its_first_token(first):
     by_length = chunks_by_request(first.rows, 0, first.exchanges["cold"].sent_ns)
-    totals = {row["step"]: row for row in first.rows if (row["phase"], row["rank"]) == ("chunk.total", 0)}
-    # A chat's first event has no token, and may come before the prefill.
-    for exchange in (sent for sent in first.exchanges.values() if sent.name != "chat"):
+    totals = {row["step"]: row for row in first.rows if (row["phase"], row.get("rank")) == ("chunk.total", 0)}
+    for exchange in first.exchanges.values():
         own = [totals[chunk["chunk"]["step"]] for chunk in by_length[exchange.usage["prompt_tokens"]]]
         assert exchange.sent_ns < own[0]["host_start_ns"], exchange.name
         assert own[-1]["host_start_ns"] + own[-1]["wall_ms"] * 1e6 < exchange.first_token_ns, exchange.name
+
+
+def test_after_a_restart_every_request_is_found_by_its_http_id_and_fits_the_clients_stopwatch(first, second):
+    for exchange in first.exchanges.values():
+        entry = second.server.request(exchange.id)
+        print(
+            f"{exchange.name}: {entry['ttft_ms']} ms, and {exchange.ttft_ms} ms by the client; {entry['parts']}"
+        )
+        assert entry["ttft_ms"] == pytest.approx(exchange.ttft_ms, rel=0.05, abs=30), exchange.name
+        assert sum(entry["parts"].values()) == pytest.approx(entry["ttft_ms"])
+        assert (entry["state"], entry["run_number"]) == ("finished", 1)
+        prompt, cached = exchange.usage["prompt_tokens"], exchange.cached_tokens
+        counts = [entry[f"{kind}_tokens"] for kind in ["prompt", "cached", "computed", "recomputed"]]
+        assert counts == [prompt, cached, prompt - cached, 0], exchange.name
+    for name, header in [("own id", "chosen-by-the-client"), ("own chat id", "chat-of-the-client")]:
+        assert second.server.request(header) == second.server.request(first.exchanges[name].id)
+    text = "".join(file.read_text() for file in first.copy.glob("*.jsonl"))
+    assert "the-client" not in text and all(exchange.id not in text for exchange in first.exchanges.values())
+
+
+def test_the_trace_names_what_was_run(first):
+    name = first.server.engine.recipe
+    setup = json.loads(command("prefill-trace", "report", first.copy, "--json").stdout)["setup"]
+    assert setup.pop("version").startswith(
+        {"vllm": installs.VLLM_VERSION, "sglang": installs.SGLANG_VERSION}[name]
+    )
+    assert setup == {
+        "engine": name,
+        "model": str(installs.model()),
+        "parallel": {"tp": 2, "pp": 1, "dp": 1, "ep": 1},
+        "token_budget": server.TOKEN_BUDGET,
+        "card": None,
+    }
 
 
 def test_the_trace_is_whole_after_ctrl_c_and_after_sigterm_with_or_without_rings(first, second, folder):

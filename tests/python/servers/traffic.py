@@ -37,19 +37,25 @@ def tokens(seed, count):
     return random.Random(seed).choices(range(1000, 40_000), k=count)
 
 
-def send(port, exchange, prompt, new_tokens, *, headers=None, hang_up=None):
-    """A text prompt goes to the chat route. Once the event `hang_up` is set, the client leaves."""
+def post(port, prompt, new_tokens, headers=None, **settings):
+    """Returns the open connection. A text prompt goes to the chat route."""
     body = {"model": MODEL_NAME, "max_tokens": new_tokens, "temperature": 0, "ignore_eos": True}
-    body |= {"stream": True, "stream_options": {"include_usage": True}}
+    body |= {"stream": True, "stream_options": {"include_usage": True}, **settings}
     is_chat = isinstance(prompt, str)
     body |= {"messages": [{"role": "user", "content": prompt}]} if is_chat else {"prompt": prompt}
     route = "/v1/chat/completions" if is_chat else "/v1/completions"
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE_SECONDS)
+    connection.request(
+        "POST", route, json.dumps(body), {"Content-Type": "application/json", **(headers or {})}
+    )
+    return connection
+
+
+def send(port, exchange, prompt, new_tokens, *, headers=None, hang_up=None, **settings):
+    """Once the event `hang_up` is set, the client leaves."""
+    exchange.sent_ns = time.monotonic_ns()
+    connection = post(port, prompt, new_tokens, headers, **settings)
     try:
-        exchange.sent_ns = time.monotonic_ns()
-        connection.request(
-            "POST", route, json.dumps(body), {"Content-Type": "application/json", **(headers or {})}
-        )
         response = connection.getresponse()
         assert response.status == 200, response.read()
         for line in response:
@@ -68,13 +74,20 @@ def _take_event(exchange, event):
     exchange.id = event["id"]
     exchange.usage = event.get("usage") or exchange.usage
     for choice in event["choices"]:
-        exchange.text += choice.get("text") or choice.get("delta", {}).get("content") or ""
-        exchange.first_token_ns = exchange.first_token_ns or time.monotonic_ns()
-        exchange.has_first_token.set()
+        delta = choice.get("delta", {})
+        text = choice.get("text") or delta.get("content") or ""
+        exchange.text += text
+        # A chat opens with an event that names the role, and has no token.
+        if text or not delta.get("role"):
+            exchange.first_token_ns = exchange.first_token_ns or time.monotonic_ns()
+            exchange.has_first_token.set()
 
 
 def send_mix(port):
     """Every prompt has a length of its own, by which its chunks can be told from the others'."""
+    # The web framework prepares a route at its first request, before the engine sees that request.
+    for prompt in [tokens("warm-up", 5), "Warm up."]:
+        send(port, Exchange("warm-up"), prompt, 1)
     system = tokens("system", 600)
     done = [
         send(port, Exchange("cold"), system + tokens("cold", 50), 4),
@@ -84,6 +97,9 @@ def send_mix(port):
             port, Exchange("own id"), tokens("own", 30), 4, headers={"X-Request-Id": "chosen-by-the-client"}
         ),
         send(port, Exchange("chat"), "Say hello to the engineer on call.", 8),
+        send(
+            port, Exchange("own chat id"), "Say it again.", 4, headers={"X-Request-Id": "chat-of-the-client"}
+        ),
     ]
     # Long prompts arrive while another request decodes, and a short one comes behind them.
     with ThreadPoolExecutor(4) as pool:

@@ -7,6 +7,7 @@ mod flight;
 mod overload;
 mod process_life;
 mod ranks;
+mod requests;
 mod rotation;
 mod sampling;
 mod settings;

@@ -76,7 +76,7 @@ pub(crate) fn slow_chunks(trace: &Trace, models: &SelfTimeModels<'_>) -> Vec<Slo
         let chunk = batch.chunk();
         Some(SlowChunk {
             step: chunk.step,
-            time: batch.parts[0].recording.time_of(chunk.begin_ns),
+            time: batch.parts[0].recording.time_of(chunk.start_ns()),
             is_first: batch.parts[0].recording.is_first(chunk),
             new_tokens: chunk.shape.tokens as u64,
             prefix_tokens: chunk.shape.longest_prefix,

@@ -45,6 +45,11 @@ impl Chunk {
         self.running_ns.end > 0
     }
 
+    /// When it began to run, or else when it opened.
+    pub(crate) fn start_ns(&self) -> u64 {
+        if self.is_timed() { self.running_ns.start } else { self.begin_ns }
+    }
+
     pub(crate) fn has_prefill(&self) -> bool {
         !self.identity.is_empty()
     }

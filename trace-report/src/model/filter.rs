@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use foldhash::HashSet;
 use trace_runtime::__private::request_hash;
 use wildmatch::WildMatch;
 
@@ -58,22 +59,22 @@ impl Filter {
     pub(crate) fn followed(&self, run: &str) -> Option<Followed> {
         let id = self.request.as_deref()?;
         let typed = id.trim();
-        let mut names = self.aliased.clone();
+        let mut names = HashSet::from_iter(self.aliased.clone());
         names.extend([id, typed].map(|id| request_hash(run, self.key.as_deref(), id)));
-        names.push(id.into());
+        names.insert(id.into());
         let is_hash = typed.len() >= SHORT_HASH_DIGITS && typed.bytes().all(|byte| byte.is_ascii_hexdigit());
         Some(Followed { names, start_of_hash: is_hash.then(|| typed.to_ascii_lowercase()) })
     }
 }
 
 pub(crate) struct Followed {
-    names: Vec<String>,
+    names: HashSet<String>,
     start_of_hash: Option<String>,
 }
 
 impl Followed {
     pub(crate) fn is(&self, hash: &str) -> bool {
-        self.names.iter().any(|name| name == hash)
+        self.names.contains(hash)
             || self.start_of_hash.as_deref().is_some_and(|start| hash.starts_with(start))
     }
 

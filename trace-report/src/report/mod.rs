@@ -173,7 +173,7 @@ fn first_and_last_time(trace: &Trace) -> Option<(Timestamp, Timestamp)> {
         let mut chunks = recording.chunks.iter().filter(|chunk| chunk.is_selected);
         let first = chunks.next()?;
         let last = chunks.next_back().unwrap_or(first);
-        recording.time_of(first.begin_ns).zip(recording.time_of(last.running_ns.end.max(last.begin_ns)))
+        recording.time_of(first.start_ns()).zip(recording.time_of(last.running_ns.end.max(last.begin_ns)))
     });
     bounds.reduce(|(start, end), (its_start, its_end)| (start.min(its_start), end.max(its_end)))
 }

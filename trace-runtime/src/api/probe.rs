@@ -153,7 +153,7 @@ macro_rules! __prefill_trace_if_active {
 #[doc(hidden)]
 macro_rules! __prefill_trace_once {
     (when $condition:expr; $($statements:tt)*) => {{
-        static __PREFILL_TRACE_ONCE: ::std::sync::Once = ::std::sync::Once::new();
+        static __PREFILL_TRACE_ONCE: $crate::__private::overlay::Once = $crate::__private::overlay::Once::new();
         if $crate::__private::is_active() && !__PREFILL_TRACE_ONCE.is_completed() && $condition {
             __PREFILL_TRACE_ONCE.call_once(|| {});
             $($statements)*

@@ -75,7 +75,7 @@ impl<'a> Lives<'a> {
             };
             let next = lives.all.len();
             let index = latest_use.entry(id).or_insert(next);
-            if *index == next || !lives.all[*index].is_continued_by(&sighting) {
+            if *index == next || !lives.all[*index].is_continued_by(at_ns, &sighting, timeline) {
                 *index = next;
                 lives.all.push(Life { id, ..Life::default() });
             }
@@ -90,11 +90,14 @@ impl<'a> Lives<'a> {
 }
 
 impl<'a> Life<'a> {
-    fn is_continued_by(&self, sighting: &Sighting<'_>) -> bool {
+    fn is_continued_by(&self, at_ns: u64, sighting: &Sighting<'_>, timeline: &Timeline<'_>) -> bool {
         match (sighting, self.end()) {
             // Every rank of a job may record the same arrival.
             (Sighting::Row(recording, _, RequestEvent::Arrived), end) => {
-                end.is_none() && self.front_end.is_some_and(|first| !std::ptr::eq(first, *recording))
+                let is_peer = |first: &Recording| {
+                    !std::ptr::eq(first, *recording) && at_ns <= timeline.place(first, first.last_alive_ns)
+                };
+                end.is_none() && self.front_end.is_some_and(is_peer)
             }
             (Sighting::Row(_, _, RequestEvent::Queued), Some(_)) => self.front_end.is_some(),
             // The engine hears of an abort late, and may run another chunk meanwhile.
