@@ -106,7 +106,7 @@ def test_a_recipe_records_requests_at_every_kind_of_place_and_describes_the_engi
         entry(
             "request",
             "admit",
-            'from = "print(queue)"\nevent = "scheduled"\neach = "one in queue"\nwhen = "one == name"\nid = "one"',
+            'from = "print(queue)"\nevent = "scheduled"\neach = "x in queue"\nwhen = "x == name"\nid = "x"',
         ),
         entry("request", "admit", 'from = "return"\nevent = "finished"\nwhen = "1 / size"\nid = "name"'),
     ]

@@ -150,9 +150,7 @@ def test_a_requests_chunks_lie_within_the_clients_wait_for_its_first_token(first
 def test_after_a_restart_every_request_is_found_by_its_http_id_and_fits_the_clients_stopwatch(first, second):
     for exchange in first.exchanges.values():
         entry = second.server.request(exchange.id)
-        print(
-            f"{exchange.name}: {entry['ttft_ms']} ms, and {exchange.ttft_ms} ms by the client; {entry['parts']}"
-        )
+        print(exchange.name, entry["ttft_ms"], "ms, and by the client", exchange.ttft_ms)
         assert entry["ttft_ms"] == pytest.approx(exchange.ttft_ms, rel=0.05, abs=30), exchange.name
         assert sum(entry["parts"].values()) == pytest.approx(entry["ttft_ms"])
         assert (entry["state"], entry["run_number"]) == ("finished", 1)

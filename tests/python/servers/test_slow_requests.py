@@ -63,7 +63,6 @@ def test_a_short_prompt_is_said_to_have_waited_behind_the_two_long_ones(running)
     with ThreadPoolExecutor(3) as pool:
         futures = send_in_order(running, pool, [("long", 1900, 1), ("longer", 1950, 1), ("short", 20, 1)])
     long, longer, short = (ended(running, future.result().id) for future in futures)
-    print(short)
     assert short["ttft_ms"] == pytest.approx(futures[2].result().ttft_ms, rel=0.05, abs=30)
     assert short["parts"]["queue_ms"] > short["ttft_ms"] / 2
     blamed = {other["request"]: other["ms"] for other in short["waited_behind"]}
@@ -87,7 +86,6 @@ def test_a_request_whose_client_leaves_the_queue_is_aborted_behind_those_that_he
         hang_up.set()
     holders = [ended(running, holder.id) for holder in holders]
     entry = running.request("impatient")
-    print(entry)
     assert (entry["state"], entry["ttft_ms"], entry["parts"]["compute_ms"]) == ("aborted", None, 0)
     assert 800 < entry["parts"]["queue_ms"] < entry["elapsed_ms"] < seen_ms
     assert {other["request"] for other in entry["waited_behind"]} == {holder["request"] for holder in holders}
@@ -111,7 +109,6 @@ def test_preemptions_are_those_that_the_server_counts_and_only_they_recompute(ru
         )
     exchanges = [future.result() for future in futures]
     entries = [ended(running, exchange.id) for exchange in exchanges]
-    print(entries)
     assert (
         sum(entry["preemptions"] for entry in entries) == preemptions_by_its_own_count(running) - before > 0
     )
