@@ -81,7 +81,7 @@ pub mod __private {
     pub use crate::model::filter::SHORT_HASH_DIGITS;
     pub use crate::model::time::local_time;
     pub use crate::read::{read_trace, read_whole_run};
-    pub use crate::requests::read_requests;
+    pub use crate::requests::{all_requests, read_requests};
     pub use crate::runs::catalog::written_by_descendants;
     pub use crate::source::{Disk, PathInfo, PathKind, Source};
     pub use crate::statistics::{median, percentile, t_quantile};

@@ -93,9 +93,7 @@ impl Requests {
     }
 }
 
-impl Trace {
-    /// Lists the `slowest` of this run's requests.
-    pub fn requests(&self, slowest: usize) -> Requests {
-        Requests::of(std::slice::from_ref(self), slowest)
-    }
+/// All of a run's requests, slowest first. It is for charts, and so leaves out what they waited behind.
+pub fn all_requests(trace: &Trace) -> Vec<Request> {
+    explain(trace, &batches(trace), 0).requests
 }

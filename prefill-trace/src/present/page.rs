@@ -4,7 +4,7 @@ use anyhow::Result;
 use cli_support::plain;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use plotters::style::RGBColor;
-use trace_report::__private::notable_blame;
+use trace_report::__private::{all_requests, notable_blame};
 use trace_report::{Clock, Diff, PrefixRange, Report, Request, Trace, Verdict};
 use trace_runtime::__private::schema::phase::CHUNK_TOTAL;
 
@@ -25,10 +25,7 @@ pub(crate) fn report_page(trace: &Trace) -> Result<String> {
     let ranges = trace.by_prefix(PREFIX_POINTS);
     let mut charts = Vec::new();
     if let Some(first_tokens) = &report.time_to_first_token {
-        charts = charts_of_requests(
-            &trace.requests(usize::MAX).requests,
-            first_tokens.summary.longest_wait.as_ref(),
-        )?;
+        charts = charts_of_requests(&all_requests(trace), first_tokens.summary.longest_wait.as_ref())?;
     }
     for clock in CLOCKS {
         let mut phases: Vec<_> = report.phases.iter().filter(|phase| phase.clock == clock).collect();

@@ -7,7 +7,7 @@ use super::json::Object;
 use super::schema::key;
 use crate::sys::wait::Deadline;
 
-const MAX_TEXT_BYTES: usize = 256;
+const MAX_CHARACTERS: usize = 256;
 
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Engine {
@@ -50,7 +50,7 @@ impl Engine {
 }
 
 fn shortened(text: &str) -> &str {
-    &text[..text.floor_char_boundary(MAX_TEXT_BYTES)]
+    text.char_indices().nth(MAX_CHARACTERS).map_or(text, |(end, _)| &text[..end])
 }
 
 /// A model may be named by a URL, with a password before its host or a signature in its query.

@@ -1,8 +1,8 @@
 //! Says which requests ran while another waited.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
+use foldhash::HashMap;
 use intervaltree::IntervalTree;
 use serde::Serialize;
 use trace_runtime::RequestEvent::FirstToken;
@@ -40,7 +40,7 @@ pub(super) struct Blame<'a> {
 }
 
 /// Milliseconds, by index into the lives.
-type Shares = BTreeMap<usize, f64>;
+type Shares = HashMap<usize, f64>;
 
 impl<'a> Blame<'a> {
     pub(super) fn new(lives: &'a Lives<'a>, timeline: &'a Timeline<'a>) -> Self {
@@ -65,14 +65,14 @@ impl<'a> Blame<'a> {
         };
         let waits =
             stretches.iter().filter(|stretch| matches!(stretch.part, Part::Queue | Part::BetweenChunks));
-        let mut prefilling = Shares::new();
+        let mut prefilling = Shares::default();
         let mut without_prefill = Vec::new();
         for wait in waits.clone() {
             without_prefill.extend(self.share_out_batches(replica, &wait.ns, &mut prefilling));
         }
         without_prefill.retain(|time| self.timeline.saw_all(Some(replica), &(time.start + 1..time.end - 1)));
         let waited_ms: f64 = waits.map(|wait| length_ms(&wait.ns)).sum();
-        let mut decoding = Shares::new();
+        let mut decoding = Shares::default();
         if without_prefill.iter().map(length_ms).sum::<f64>() >= MIN_DECODING_SHARE * waited_ms {
             for time in &without_prefill {
                 self.share_out_decoding(replica, time, &mut decoding);
@@ -85,7 +85,7 @@ impl<'a> Blame<'a> {
         }
         let mut shares: Vec<_> =
             shares.into_iter().filter(|&(other, ms)| other != index && ms > 0.0).collect();
-        shares.sort_by(|a, b| b.1.total_cmp(&a.1));
+        shares.sort_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
         let name = |(other, ms): (usize, f64)| WaitedBehind {
             request: self.lives.all[other].id.into(),
             ms,
