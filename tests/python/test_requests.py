@@ -54,6 +54,16 @@ def test_a_front_end_and_its_worker_give_one_answer_that_fits_the_programs_own_s
     assert run.report()["problems"] == [] and not run.warnings
 
 
+def test_events_that_every_rank_records_count_once(work):
+    run = work.run("""
+        for rank in range(2):
+            pt.set_rank(rank)
+            for event in ["arrived", "queued", "aborted"]:
+                pt.request("A", event)
+    """)
+    assert len(run.all("trace.request")) == 6 and requests(run.folder)["aborted"] == 1
+
+
 def test_a_mistake_raises_in_strict_mode_and_costs_only_its_row_in_serve_mode(work):
     code = """
         for event, details in [("queud", {}), ("queued", {"prompt_tokens": -1}), ("queued", {})]:

@@ -76,10 +76,10 @@ pub use watch::{RankState, RankStatus, Run, Status, StuckOn};
 pub mod __private {
     pub use crate::judge::diff::{Conclusion, conclusion, slower_by_more_than};
     pub use crate::judge::report::{Excess, Finding, findings};
-    pub use crate::judge::requests::{largest_part, notable_blame};
+    pub use crate::judge::requests::{largest_part, notable_blame, notable_unseen_wait};
     pub use crate::judge::status::{Alert, alerts};
     pub use crate::model::filter::SHORT_HASH_DIGITS;
-    pub use crate::model::time::local_time;
+    pub use crate::model::time::{local_time, zone_name};
     pub use crate::read::{read_trace, read_whole_run};
     pub use crate::requests::{all_requests, read_requests};
     pub use crate::runs::catalog::written_by_descendants;

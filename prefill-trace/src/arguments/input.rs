@@ -41,7 +41,7 @@ pub(crate) struct Filters {
 #[derive(Args)]
 #[command(next_help_heading = "Filters")]
 pub(crate) struct RequestFilters {
-    /// Leave out each rank's first N chunks
+    /// Leave out each rank's first N chunks, and the requests that began in them
     #[arg(long, value_name = "N", default_value_t = 0)]
     skip_warmup: u64,
     /// Only the request with this id, X-Request-Id or hash. PREFILL_TRACE_KEY must be as the engine had it

@@ -48,10 +48,14 @@ fn parse_at(text: &str, now: &Zoned) -> Option<Timestamp> {
     if let Ok(local) = text.parse::<DateTime>() {
         return Some(local.to_zoned(now.time_zone().clone()).ok()?.timestamp());
     }
-    if let Ok(time) = Time::strptime("%H:%M", text).or_else(|_| Time::strptime("%H:%M:%S", text)) {
+    if let Ok(time) = Time::strptime("%H:%M", text).or_else(|_| Time::strptime("%H:%M:%S%.f", text)) {
         let today = now.with().time(time).build().ok()?;
         let last_shown = if today <= *now { today } else { today.yesterday().ok()? };
         return Some(last_shown.timestamp());
+    }
+    // The library would take a clock time that is out of range for an age.
+    if text.contains(':') {
+        return None;
     }
     let age = text.parse::<Span>().ok()?.abs();
     Some(now.checked_sub(age).ok()?.timestamp())
@@ -73,6 +77,8 @@ mod tests {
             ("23:30", Some("2026-12-24T21:30:00Z")),
             ("2026-12-25 03:12", Some("2026-12-25T01:12:00Z")),
             ("2026-12-25T03:12:00-05:00", Some("2026-12-25T08:12:00Z")),
+            ("03:12:01.5", Some("2026-12-25T01:12:01.5Z")),
+            ("25:00:00", None),
             ("5", None),
             ("soon", None),
         ] {

@@ -1,6 +1,6 @@
 //! The layout of `report` and `check`.
 
-use trace_report::__private::local_time;
+use trace_report::__private::{local_time, zone_name};
 use trace_report::{Clock, PhaseSummary, PrefixRange, Report, Setup};
 use trace_runtime::__private::schema::phase::CHUNK_TOTAL;
 
@@ -42,7 +42,7 @@ pub(super) fn opening(report: &Report) -> Document {
         findings => document.list(&run, findings),
     }
     let times = report.started.zip(report.ended).map(|(started, ended)| {
-        format!("The chunks ran from {} to {}.", local_time(started), local_time(ended))
+        format!("The chunks ran from {} to {} {}.", local_time(started), local_time(ended), zone_name(ended))
     });
     let about: Vec<_> = [times, setup(&report.setup)].into_iter().flatten().collect();
     if !about.is_empty() {

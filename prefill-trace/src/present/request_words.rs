@@ -1,6 +1,8 @@
 //! Requests in plain words.
 
-use trace_report::__private::{SHORT_HASH_DIGITS, largest_part, local_time, notable_blame};
+use trace_report::__private::{
+    SHORT_HASH_DIGITS, largest_part, local_time, notable_blame, notable_unseen_wait,
+};
 use trace_report::{Part, Request, RequestState, RequestSummary, WaitedBehind};
 
 use super::figures::{counted, ms};
@@ -104,19 +106,24 @@ pub(super) fn explanation(subject: &str, request: &Request) -> String {
     if !details.is_empty() {
         text += &format!(" ({})", details.join(", "));
     }
+    if request.uses > 1 {
+        return text
+            + &format!(
+                " is {} requests that had one id at the same time, and cannot be told apart.",
+                request.uses
+            );
+    }
     text += &match (request.elapsed_ms.map(ms), request.state) {
         (Some(time), _) if request.had_first_token => format!(" took {time} ms to its first token."),
         (Some(time), RequestState::Aborted) => format!(" was aborted after {time} ms, with no token."),
         (Some(time), _) => format!(" had no token yet after {time} ms, where the trace ends."),
         (None, _) => " has no known time to first token.".into(),
     };
-    text + &cause(request) + &preemptions(request) + &unrecorded(request)
+    text + &cause(request) + &unseen_wait(request) + &preemptions(request) + &unrecorded(request)
 }
 
 fn cause(request: &Request) -> String {
-    let Some((part, part_ms)) = largest_part(&request.parts).filter(|(_, ms)| *ms > 0.0) else {
-        return String::new();
-    };
+    let Some((part, part_ms)) = largest_part(request) else { return String::new() };
     let mut text = format!(
         " It spent {} ms {}",
         ms(part_ms),
@@ -137,11 +144,16 @@ fn cause(request: &Request) -> String {
 
 fn blame(other: &WaitedBehind) -> String {
     let what = match other.prompt_tokens {
-        _ if other.decoding_ms > other.ms / 2.0 => " of decoding".into(),
+        _ if other.decoding_ms > other.ms / 2.0 => ", presumably decoding".into(),
         Some(tokens) => format!(" of its {tokens} tokens"),
         None => String::new(),
     };
     format!("{} ({} ms{what})", short(&other.request), ms(other.ms))
+}
+
+fn unseen_wait(request: &Request) -> String {
+    let sentence = |time| format!(" What ran in {} ms of its wait was not recorded.", ms(time));
+    notable_unseen_wait(request).map(sentence).unwrap_or_default()
 }
 
 fn preemptions(request: &Request) -> String {

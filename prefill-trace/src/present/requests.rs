@@ -1,6 +1,6 @@
 //! The layout of `requests`, and the tables of requests that `report` has too.
 
-use trace_report::__private::{local_time, notable_blame};
+use trace_report::__private::{local_time, notable_blame, zone_name};
 use trace_report::{Part, Parts, Request, Requests};
 
 use super::document::{Document, Table};
@@ -80,7 +80,9 @@ pub(super) fn slowest_tables(document: &mut Document, requests: &[Request]) {
         row.push(or_dash(request.cache_miss_estimate_ms, ms));
         row
     };
-    let header = ["request", "time", "state", "prompt", "cached", "computed", "again", "miss ms (est.)"];
+    let zone = requests.iter().find_map(|request| request.first_seen).map(zone_name);
+    let time = zone.map_or("time".into(), |zone| format!("time ({zone})"));
+    let header = ["request", &time, "state", "prompt", "cached", "computed", "again", "miss ms (est.)"];
     document.table(
         "Their tokens, and an estimate of what the uncached ones cost",
         Table::new(header, requests.iter().map(work)),
@@ -104,7 +106,7 @@ pub(super) fn request_tables(document: &mut Document, request: &Request) {
     });
     document.table(
         "What ran while it waited",
-        Table::new(["request", "prompt tokens", "ms", "of that, decoding"], others),
+        Table::new(["request", "prompt tokens", "ms", "of that, presumably decoding"], others),
     );
     let counts = [
         (request.cached_tokens, "cached"),

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::served::{Served, hash};
-use crate::traces::with;
+use crate::traces::{text, with};
 use crate::{assert_near, run, screen};
 
 const PARTS: [&str; 6] =
@@ -283,4 +283,99 @@ fn a_front_end_is_no_rank_and_its_file_reads_alone() {
         assert_eq!(run(alone.path(), command).code, 0, "{command}");
     }
     assert!(run(alone.path(), "runs .").stderr.contains("`prefill-trace requests` reads"));
+}
+
+#[test]
+fn a_wait_whose_chunks_were_mostly_not_recorded_blames_nobody() {
+    let mut server = Served::default();
+    server.arrive(0, "small", 10).arrive(0, "late", 10).chunk(10, 90, &[("small", 0, 10)]).skip_chunk();
+    server.chunk(700, 720, &[("late", 0, 10)]).events("late", &[(725, "first_token")]);
+    let folder = server.folder();
+    assert_eq!(entry(folder.path(), "late")["unseen_wait_ms"], 610.0);
+    let shown = screen(folder.path(), "requests . --request late").replace('\n', " ");
+    assert!(
+        shown.contains("696.0 ms queueing. What ran in 610.0 ms of its wait was not recorded."),
+        "{shown}"
+    );
+}
+
+#[test]
+fn with_a_rank_missing_compute_cannot_be_told_from_sampling() {
+    let folder = Served::blocked(0).folder();
+    edit(&folder.path().join("prefill-r0-p10.jsonl"), |rows| rows[0]["world_size"] = 2.into());
+    assert_eq!(parts(&entry(folder.path(), "short")), json!([4, null, 0, null, null, null]));
+    assert!(!screen(folder.path(), "requests . --request short").contains("It spent"));
+}
+
+fn edit(file: &Path, change: impl FnOnce(&mut Vec<Value>)) {
+    let old = std::fs::read_to_string(file).unwrap();
+    let mut rows = old.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    change(&mut rows);
+    std::fs::write(file, text(&rows)).unwrap();
+}
+
+#[test]
+fn a_front_end_that_is_killed_is_a_problem_and_its_requests_get_no_false_end() {
+    let mut server = Served::default();
+    server.arrive(0, "done", 10).chunk(10, 20, &[("done", 0, 10)]).events("done", &[(25, "first_token")]);
+    server.arrive(50, "orphan", 10).chunk(2000, 2050, &[("orphan", 0, 10)]);
+    let folder = server.folder();
+    edit(&folder.path().join("requests-p11.jsonl"), |rows| {
+        let killed_ns = rows[0]["host_start_ns"].as_u64().unwrap() + 200_000_000;
+        let close = rows.pop().unwrap();
+        rows.push(with(close, json!({"phase": "trace.idle", "pt_host_end_ns": killed_ns})));
+    });
+    let orphan = entry(folder.path(), "orphan");
+    assert_eq!((parts(&orphan), &orphan["elapsed_ms"]), (json!([4, 1946, 0, 50, 0, null]), &Value::Null));
+    assert!(run(folder.path(), "check .").stdout.contains("pid 11 was killed, and the ranks went on"));
+}
+
+#[test]
+fn a_request_with_no_token_is_timed_to_its_abort_even_if_no_other_had_one() {
+    let mut server = Served::default();
+    server.arrive(0, "cut", 300).chunk(100, 350, &[("cut", 0, 100)]).events("cut", &[(200, "aborted")]);
+    server
+        .arrive(400, "unsent", 10)
+        .chunk(410, 420, &[("unsent", 0, 10)])
+        .events("unsent", &[(900, "aborted")]);
+    let folder = server.folder();
+    let cut = entry(folder.path(), "cut");
+    assert_eq!((parts(&cut), &cut["elapsed_ms"]), (json!([4, 96, 0, 100, 0, null]), &json!(200.0)));
+    // This one may have been decoding, in an engine that records no first token.
+    assert_eq!(entry(folder.path(), "unsent")["elapsed_ms"], Value::Null);
+}
+
+#[test]
+fn requests_that_have_one_id_at_the_same_time_get_no_figure() {
+    let mut server = Served::default();
+    server.arrive(0, "retry", 10).arrive(50, "retry", 10).chunk(100, 200, &[("retry", 0, 10)]);
+    server.events("retry", &[(205, "first_token"), (220, "finished")]).chunk(300, 400, &[("retry", 0, 10)]);
+    server.events("retry", &[(405, "first_token"), (420, "finished")]);
+    server
+        .arrive(500, "retry", 10)
+        .chunk(510, 520, &[("retry", 0, 10)])
+        .events("retry", &[(525, "first_token")]);
+    let found = run(server.folder().path(), "requests . --json").json();
+    let found: Value =
+        found["requests"].as_array().unwrap().iter().map(|one| keys(one, &["uses", "elapsed_ms"])).collect();
+    assert_eq!(found, json!([[1, 25.0], [2, null]]));
+}
+
+#[test]
+fn two_servers_that_use_the_same_ids_keep_their_own_front_ends() {
+    let folder = TempDir::new().unwrap();
+    for (start_ms, arrival_ms, compute_ms) in [(0, 100, 50), (1, 500, 80)] {
+        let mut server = Served::starting_at(start_ms);
+        let end_ms = arrival_ms + 10 + compute_ms;
+        server.arrive(arrival_ms, "0", 10).chunk(arrival_ms + 10, end_ms, &[("0", 0, 10)]);
+        server.events("0", &[(end_ms, "first_token")]).arrive(1000, "last", 10).write(folder.path());
+    }
+    let found = run(folder.path(), "requests . --json --request 0").json();
+    let found: Value = found["requests"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|one| keys(one, &["run_number", "ttft_ms"]))
+        .collect();
+    assert_eq!(found, json!([[2, 90.0], [1, 60.0]]));
 }

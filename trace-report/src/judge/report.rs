@@ -117,7 +117,7 @@ impl<'a> Judge<'a> {
     fn longest_wait(&self) -> Option<Finding<'a>> {
         let summary = &self.all_requests()?.summary;
         let request = summary.longest_wait.as_ref()?;
-        let (part, ms) = largest_part(&request.parts)?;
+        let (part, ms) = largest_part(request)?;
         let is_long = part == Part::Queue && ms >= LONG_WAIT_SHARE * summary.ttft_ms.median?;
         (is_long && request.request != self.slowest_request()?.request)
             .then_some(Finding::LongestWait(request))

@@ -15,6 +15,11 @@ pub fn local_time(time: Timestamp) -> String {
     time.to_zoned(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
 
+/// The abbreviation of the zone that [`local_time`] is in then.
+pub fn zone_name(time: Timestamp) -> String {
+    time.to_zoned(jiff::tz::TimeZone::system()).strftime("%Z").to_string()
+}
+
 /// A stretch of time, both ends included. The default is all time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Window {

@@ -79,6 +79,7 @@ pub(super) fn choose(
     {
         front_end.outcome = match life.ending {
             Ending::Alive => Outcome::Running,
+            Ending::Idle if launch.is_some_and(|index| launches[index].outlived(life)) => Outcome::DiedAlone,
             Ending::Idle => Outcome::Stopped,
             _ => Outcome::Other,
         };

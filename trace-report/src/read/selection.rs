@@ -7,7 +7,8 @@ use crate::model::{Recording, Trace};
 
 pub(crate) const NO_SUCH_REQUEST: &str = "no chunk has that request, and no request row. Give the id of its response or \
     its X-Request-Id, with PREFILL_TRACE_KEY set as the engine had it. A trace with no request rows knows only the \
-    engine's own ids, which may have a prefix or suffix. Its rows may also have been unsampled, or have expired";
+    engine's own ids, which may have a prefix or suffix. Its rows may also have been unsampled, have expired, or be in \
+    another run";
 
 /// The cause and the fix, if the filter keeps nothing.
 pub(super) fn why_empty(trace: &Trace) -> Option<String> {

@@ -85,6 +85,13 @@ impl<'a> Launch<'a> {
         self.ranks_per_replica.is_some()
     }
 
+    /// Whether a rank went on after this process, which is none of its own, had ended.
+    pub(crate) fn outlived(&self, other: &Life) -> bool {
+        self.lives().any(|life| {
+            life.shares_clock_with(other) && life.end_ns().saturating_sub(other.end_ns()) > TOGETHER_NS
+        })
+    }
+
     /// Whether it ended while idle, and so did the rest of its server.
     pub(crate) fn was_stopped(&self, life: &Life) -> bool {
         if life.ending != Ending::Idle {

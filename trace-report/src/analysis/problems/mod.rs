@@ -59,6 +59,7 @@ enum Hole<'a> {
         found: u64,
     },
     RequestRowsLostAtEnd(u64),
+    OutlivedByRanks,
 }
 
 /// What is known of why a recording has no `trace.close`.
@@ -176,6 +177,7 @@ fn front_end_holes(front_end: &Recording) -> Vec<Hole<'_>> {
     holes.extend(missing_request_rows(front_end));
     match (&front_end.open, front_end.final_counts()) {
         (None, _) => holes.push(Hole::NoOpen),
+        (Some(_), None) if front_end.outcome == Outcome::DiedAlone => holes.push(Hole::OutlivedByRanks),
         (Some(_), None) if front_end.outcome != Outcome::Running => {
             holes.push(Hole::NoClose(NoClose::Unknown))
         }

@@ -50,6 +50,7 @@ impl Display for Hole<'_> {
             Self::RequestRowsLostAtEnd(count) => {
                 write!(f, "ended before it could write {count} request row(s)")
             }
+            Self::OutlivedByRanks => f.write_str("was killed, and the ranks went on without it"),
             Self::MissingSegment(segment) => write!(f, "lacks segment {segment}; give all its files"),
             Self::NoOpen => f.write_str("has no trace.open: the start of its file is missing"),
             Self::NoClose(cause) => write!(f, "has no trace.close: {cause}"),

@@ -24,7 +24,8 @@ pub struct WaitedBehind {
     pub request: String,
     /// Its share of the wait. A chunk is shared out by tokens, and decoding equally.
     pub ms: f64,
-    /// The part of that in which no prefill ran, and it was decoding.
+    /// The part of that in which no prefill ran, and it was between its first token and its end. Decode steps
+    /// are not recorded, so a stall of the engine looks the same.
     pub decoding_ms: f64,
     /// The length of its prompt, if the engine gave that.
     pub prompt_tokens: Option<u64>,
@@ -55,13 +56,17 @@ impl<'a> Blame<'a> {
         Self { lives, timeline, members, decoding: decoding.into_iter().collect() }
     }
 
-    /// The largest shares first.
-    pub(super) fn waited_behind(&self, index: usize, stretches: &[Stretch]) -> Vec<WaitedBehind> {
+    /// The largest shares first, and how much of the wait may have had chunks that were not recorded.
+    pub(super) fn waited_behind(
+        &self,
+        index: usize,
+        stretches: &[Stretch],
+    ) -> (Vec<WaitedBehind>, Option<f64>) {
         let replicas = &self.timeline.replicas;
         // A request that never ran does not say which replica it waited for.
         let only_replica = replicas.keys().next().copied().filter(|_| replicas.len() == 1);
         let Some(replica) = self.lives.all[index].replica(self.timeline).or(only_replica) else {
-            return Vec::new();
+            return (Vec::new(), None);
         };
         let waits =
             stretches.iter().filter(|stretch| matches!(stretch.part, Part::Queue | Part::BetweenChunks));
@@ -70,7 +75,10 @@ impl<'a> Blame<'a> {
         for wait in waits.clone() {
             without_prefill.extend(self.share_out_batches(replica, &wait.ns, &mut prefilling));
         }
-        without_prefill.retain(|time| self.timeline.saw_all(Some(replica), &(time.start + 1..time.end - 1)));
+        let is_unseen =
+            |time: &mut Range<u64>| !self.timeline.saw_all(Some(replica), &(time.start + 1..time.end - 1));
+        let unseen_ms =
+            without_prefill.extract_if(.., is_unseen).fold(0.0, |sum, time| sum + length_ms(&time));
         let waited_ms: f64 = waits.map(|wait| length_ms(&wait.ns)).sum();
         let mut decoding = Shares::default();
         if without_prefill.iter().map(length_ms).sum::<f64>() >= MIN_DECODING_SHARE * waited_ms {
@@ -92,7 +100,7 @@ impl<'a> Blame<'a> {
             decoding_ms: decoding.get(&other).copied().unwrap_or(0.0),
             prompt_tokens: self.lives.all[other].prompt_tokens,
         };
-        shares.into_iter().take(MAX_NAMED).map(name).collect()
+        (shares.into_iter().take(MAX_NAMED).map(name).collect(), Some(unseen_ms))
     }
 
     /// Returns the times within the wait in which no batch ran.
@@ -132,7 +140,9 @@ impl<'a> Blame<'a> {
 
 /// From its first token to its end, but for the time from each preemption until it has been prefilled again.
 fn times_decoding(life: &Life<'_>) -> Vec<Range<u64>> {
-    let Some(first_token_ns) = life.time_of(FirstToken) else { return Vec::new() };
+    let Some(first_token_ns) = life.time_of(FirstToken).filter(|_| life.further_uses == 0) else {
+        return Vec::new();
+    };
     let preemptions = life.preemptions().into_iter().filter(|&at_ns| at_ns > first_token_ns);
     let mut times = Vec::new();
     let mut previous_stop_ns = None;

@@ -1,4 +1,5 @@
-//! Collects each request's events and chunks. An id may be used again, and then each use is a request.
+//! Collects each request's events and chunks. An id may be used again, and then each use is a request. Uses
+//! that overlap cannot be told apart, and stay one life.
 
 use foldhash::HashMap;
 use trace_runtime::RequestEvent;
@@ -26,6 +27,12 @@ pub(super) struct Life<'a> {
     pub(super) cached_tokens: Option<u64>,
     /// That of the process which recorded its arrival.
     pub(super) front_end: Option<&'a Recording>,
+    /// How many more times that process saw the id arrive while it was in use.
+    pub(super) further_uses: usize,
+    /// Counted as events come, so that a long life need not be searched for them.
+    first_tokens: usize,
+    endings: usize,
+    first_ending: Option<(u64, RequestEvent)>,
 }
 
 /// A request's part in one batch.
@@ -47,11 +54,19 @@ impl<'a> Lives<'a> {
     pub(super) fn new(trace: &'a Trace, timeline: &Timeline<'a>) -> Self {
         let mut lives = Self { all: Vec::new(), recorded_events: Vec::new(), has_lost_rows: false };
         let mut sightings = Vec::new();
+        let mut first_ranks = HashMap::default();
         for recording in trace.all_recordings() {
             lives.has_lost_rows |= recording.request_rows_lost_at_end > 0
                 || recording.gaps.values().any(|gap| gap.pt_request_rows > 0);
             for row in &recording.requests {
                 let Some(event) = row.state else { continue };
+                // Every rank of a replica may record the same event, and the lowest speaks for all.
+                let same_event = (&row.request, event as u8, recording.replica());
+                if recording.written_rank.is_some()
+                    && *first_ranks.entry(same_event).or_insert(recording.rank) != recording.rank
+                {
+                    continue;
+                }
                 sightings.push((
                     timeline.place(recording, row.host_start_ns),
                     Sighting::Row(recording, row, event),
@@ -67,6 +82,7 @@ impl<'a> Lives<'a> {
         }
         sightings.sort_by_key(|(at_ns, _)| *at_ns);
 
+        let records_endings = lives.records(RequestEvent::Finished);
         let mut latest_use = HashMap::<&str, usize>::default();
         for (at_ns, sighting) in sightings {
             let id = match sighting {
@@ -75,7 +91,9 @@ impl<'a> Lives<'a> {
             };
             let next = lives.all.len();
             let index = latest_use.entry(id).or_insert(next);
-            if *index == next || !lives.all[*index].is_continued_by(at_ns, &sighting, timeline) {
+            if *index == next
+                || !lives.all[*index].is_continued_by(at_ns, &sighting, timeline, records_endings)
+            {
                 *index = next;
                 lives.all.push(Life { id, ..Life::default() });
             }
@@ -90,18 +108,23 @@ impl<'a> Lives<'a> {
 }
 
 impl<'a> Life<'a> {
-    fn is_continued_by(&self, at_ns: u64, sighting: &Sighting<'_>, timeline: &Timeline<'_>) -> bool {
-        match (sighting, self.end()) {
-            // Every rank of a job may record the same arrival.
-            (Sighting::Row(recording, _, RequestEvent::Arrived), end) => {
-                let is_peer = |first: &Recording| {
-                    !std::ptr::eq(first, *recording) && at_ns <= timeline.place(first, first.last_alive_ns)
-                };
-                end.is_none() && self.front_end.is_some_and(is_peer)
+    fn is_continued_by(
+        &self,
+        at_ns: u64,
+        sighting: &Sighting<'_>,
+        timeline: &Timeline<'_>,
+        records_endings: bool,
+    ) -> bool {
+        let is_over = self.endings > self.further_uses;
+        match sighting {
+            Sighting::Row(_, _, RequestEvent::Arrived) => {
+                let is_served = is_over || (!records_endings && self.first_tokens > self.further_uses);
+                let is_alive = |first: &Recording| at_ns <= timeline.place(first, first.last_alive_ns);
+                !is_served && self.front_end.is_some_and(is_alive)
             }
-            (Sighting::Row(_, _, RequestEvent::Queued), Some(_)) => self.front_end.is_some(),
+            Sighting::Row(_, _, RequestEvent::Queued) if is_over => self.front_end.is_some(),
             // The engine hears of an abort late, and may run another chunk meanwhile.
-            (Sighting::InBatch(..), Some((_, ending))) => ending == RequestEvent::Aborted,
+            Sighting::InBatch(..) if is_over => matches!(self.first_ending, Some((_, RequestEvent::Aborted))),
             _ => true,
         }
     }
@@ -113,8 +136,20 @@ impl<'a> Life<'a> {
                 self.aliases.extend(row.aliases.iter().map(|alias| &**alias));
                 self.prompt_tokens = row.prompt_tokens.or(self.prompt_tokens);
                 self.cached_tokens = row.cached_tokens.or(self.cached_tokens);
-                if event == RequestEvent::Arrived {
-                    self.front_end.get_or_insert(recording);
+                match event {
+                    // An arrival from another process is taken for the same, as each rank of a job may have one.
+                    RequestEvent::Arrived
+                        if self.front_end.is_some_and(|first| std::ptr::eq(first, recording)) =>
+                    {
+                        self.further_uses += 1;
+                    }
+                    RequestEvent::Arrived => self.front_end = self.front_end.or(Some(recording)),
+                    RequestEvent::FirstToken => self.first_tokens += 1,
+                    RequestEvent::Finished | RequestEvent::Aborted => {
+                        self.endings += 1;
+                        self.first_ending.get_or_insert((at_ns, event));
+                    }
+                    _ => {}
                 }
             }
             Sighting::InBatch(batch, &Member { prefix_tokens, new_tokens, .. }) => {
@@ -135,10 +170,16 @@ impl<'a> Life<'a> {
     }
 
     pub(super) fn end(&self) -> Option<(u64, RequestEvent)> {
-        self.events
-            .iter()
-            .copied()
-            .find(|(_, event)| matches!(event, RequestEvent::Finished | RequestEvent::Aborted))
+        self.first_ending
+    }
+
+    /// Whether the chunks that had ended by then hold its whole prompt. `None` if its length is not known.
+    pub(super) fn is_prefilled_by(&self, at_ns: u64) -> Option<bool> {
+        let ended = self.pieces.iter().filter(|piece| piece.end_ns.is_some_and(|end_ns| end_ns <= at_ns));
+        match ended.map(Piece::end_tokens).max() {
+            Some(reached) => Some(reached >= self.prompt_tokens?),
+            None => Some(false),
+        }
     }
 
     /// `None` if it has no chunk.

@@ -62,6 +62,10 @@ pub struct Request {
     pub parts: Parts,
     /// The requests that ran longest while it waited in the queue or between its chunks.
     pub waited_behind: Vec<WaitedBehind>,
+    /// The part of those waits in which chunks may have run that were not recorded.
+    pub unseen_wait_ms: Option<f64>,
+    /// How many requests had its id at one time. With more than one, nothing else is known of them.
+    pub uses: usize,
     /// The recorded parts in the order of time.
     #[serde(skip)]
     pub stretches: Vec<Stretch>,
@@ -78,7 +82,7 @@ pub enum RequestState {
     Aborted,
     /// It has request rows, and none says that it ended.
     Unfinished,
-    /// Only its chunks were recorded.
+    /// Only its chunks were recorded, or several requests had its id.
     Unknown,
 }
 
@@ -106,7 +110,11 @@ pub(crate) fn explain(trace: &Trace, batches: &[Batch<'_>], blamed: usize) -> Ex
     let mut explained = Vec::new();
     for (index, life) in lives.all.iter().enumerate() {
         if is_kept(trace, &timeline, life, followed.as_ref()) {
-            let division = Division::new(life, &lives, &timeline);
+            let division = if life.further_uses > 0 {
+                Division::unknown()
+            } else {
+                Division::new(life, &lives, &timeline)
+            };
             explained.push((index, describe(trace, &timeline, life, division, model.as_ref())));
         }
     }
@@ -116,7 +124,7 @@ pub(crate) fn explain(trace: &Trace, batches: &[Batch<'_>], blamed: usize) -> Ex
     let longest_wait = longest_wait(explained.iter().map(|(_, request)| request));
     for (place, (index, request)) in explained.iter_mut().enumerate() {
         if place < blamed || Some(place) == longest_wait {
-            request.waited_behind = blame.waited_behind(*index, &request.stretches);
+            (request.waited_behind, request.unseen_wait_ms) = blame.waited_behind(*index, &request.stretches);
         }
     }
     let requests = explained.into_iter().map(|(_, request)| request).collect();
@@ -149,7 +157,8 @@ fn describe(
     division: Division,
     model: Option<&CostModel>,
 ) -> Request {
-    let tokens = Tokens::new(life, &division, timeline);
+    let is_one = life.further_uses == 0;
+    let tokens = if is_one { Tokens::new(life, &division, timeline) } else { Tokens::default() };
     let had_first_token = life.time_of(RequestEvent::FirstToken).is_some();
     let is_whole = had_first_token && division.parts.recorded().count() == Part::ALL.len();
     Request {
@@ -158,6 +167,7 @@ fn describe(
         arrived: life.time_of(RequestEvent::Arrived).and_then(|ns| timeline.time_of_day(ns)),
         first_seen: timeline.time_of_day(life.start_ns()),
         state: match life.end() {
+            _ if !is_one => RequestState::Unknown,
             Some((_, RequestEvent::Aborted)) => RequestState::Aborted,
             Some(_) => RequestState::Finished,
             None if life.events.is_empty() => RequestState::Unknown,
@@ -170,10 +180,12 @@ fn describe(
         cached_tokens: tokens.cached,
         computed_tokens: tokens.computed,
         recomputed_tokens: tokens.recomputed,
-        preemptions: (!life.events.is_empty()).then(|| life.preemptions().len()),
+        preemptions: (is_one && !life.events.is_empty()).then(|| life.preemptions().len()),
         cache_miss_estimate_ms: model.and_then(|model| model.cache_miss_ms(&tokens)),
         parts: division.parts,
         waited_behind: Vec::new(),
+        unseen_wait_ms: None,
+        uses: 1 + life.further_uses,
         stretches: division.stretches,
     }
 }

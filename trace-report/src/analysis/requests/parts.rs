@@ -94,6 +94,17 @@ pub(super) struct Division {
 }
 
 impl Division {
+    /// For a life in which no row or chunk can be given to one request.
+    pub(super) fn unknown() -> Self {
+        Self {
+            end_ns: 0,
+            has_all_chunks: false,
+            elapsed_ms: None,
+            parts: Parts::default(),
+            stretches: Vec::new(),
+        }
+    }
+
     pub(super) fn new(life: &Life<'_>, lives: &Lives<'_>, timeline: &Timeline<'_>) -> Self {
         let has = |event| life.time_of(event).is_some();
         let stated_end_ns = stated_end_ns(life, lives, timeline);
@@ -101,6 +112,7 @@ impl Division {
         let last_chunk_ns = life.pieces.iter().map(|piece| piece.end_ns.unwrap_or(piece.start_ns)).max();
         let first_wait_ns = life.time_of(Queued).or(life.time_of(WaitingForKv));
         let end_ns = stated_end_ns.or(last_chunk_ns).or(first_wait_ns).unwrap_or(life.start_ns());
+        let end_ns = life.end().map_or(end_ns, |(ended_ns, _)| end_ns.min(ended_ns));
         let pieces = life.pieces_until(end_ns);
         let has_end = stated_end_ns.is_some() || !pieces.is_empty();
         let has_all_chunks = has_end && has_all_chunks(life, lives, timeline, end_ns);
@@ -113,16 +125,23 @@ impl Division {
         // Without its first token, a prefill cannot be told from a later one that followed some decoding.
         let repeats_tokens = pieces.windows(2).any(|pair| pair[1].prefix_tokens < pair[0].end_tokens());
         let is_one_prefill = stated_end_ns.is_some() || !(repeats_tokens || has(Preempted));
+        // After its last chunk it waits for another or for its token, which only the prompt's length can tell.
+        let waits_after_last_chunk =
+            !has(FirstToken) && last_chunk_ns.is_some_and(|last_ns| last_ns < end_ns);
+        let is_prefilled =
+            if waits_after_last_chunk { life.is_prefilled_by(end_ns) } else { Some(has(FirstToken)) };
         let is_recorded = |part| match part {
             Part::FrontEnd => has(Arrived) && knows_queue_start,
             Part::Queue => {
                 knows_queue_start && is_one_prefill && (has_all_chunks || (has_end && has(Scheduled)))
             }
             Part::KvWait => knows_queue_start && has_end,
-            Part::Compute | Part::BetweenChunks => has_all_chunks && is_one_prefill,
-            Part::Sampling => has_all_chunks && has(FirstToken),
+            Part::Compute => has_all_chunks && is_one_prefill,
+            Part::BetweenChunks => has_all_chunks && is_one_prefill && is_prefilled.is_some(),
+            Part::Sampling => has_all_chunks && is_prefilled == Some(true),
         };
-        let mut stretches = Walk::new(life, pieces, has_all_chunks).stretches(end_ns);
+        let mut stretches =
+            Walk::new(life, pieces, has_all_chunks, is_prefilled == Some(true)).stretches(end_ns);
         stretches.retain(|stretch| is_recorded(stretch.part));
         let time_in = |part| {
             let own = stretches.iter().filter(|stretch| stretch.part == part);
@@ -145,13 +164,21 @@ fn stated_end_ns(life: &Life<'_>, lives: &Lives<'_>, timeline: &Timeline<'_>) ->
     let end = life.end();
     let first_token_ns =
         life.time_of(FirstToken).filter(|&at_ns| end.is_none_or(|(end_ns, _)| at_ns <= end_ns));
-    // An engine that records no first token may have been decoding for all that time.
-    let had_no_token = lives.records(FirstToken) || life.pieces.is_empty();
+    // An engine that records no first token may have been decoding since its prefill.
+    let had_no_token = |at_ns: &u64| {
+        lives.records(FirstToken)
+            || (!timeline.leaves_out_chunks && life.is_prefilled_by(*at_ns) == Some(false))
+    };
     match end {
         _ if first_token_ns.is_some() => first_token_ns,
-        Some((at_ns, Aborted)) if had_no_token => Some(at_ns),
-        None if life.time_of(Queued).is_some() && lives.records(FirstToken) && !lives.has_lost_rows => {
-            life.front_end.map(|front_end| timeline.place(front_end, front_end.last_alive_ns))
+        Some((at_ns, Aborted)) => Some(at_ns).filter(had_no_token),
+        None if life.time_of(Queued).is_some() && !lives.has_lost_rows => {
+            let front_end = life.front_end?;
+            let watched_until_ns = timeline.place(front_end, front_end.last_alive_ns);
+            // If it ran on after its front end's rows stop, nothing says when its token came.
+            let is_watched =
+                life.pieces.iter().all(|piece| piece.end_ns.unwrap_or(piece.start_ns) <= watched_until_ns);
+            Some(watched_until_ns).filter(|at_ns| is_watched && had_no_token(at_ns))
         }
         _ => None,
     }
@@ -162,7 +189,7 @@ fn has_all_chunks(life: &Life<'_>, lives: &Lives<'_>, timeline: &Timeline<'_>, e
     let has = |event| life.time_of(event).is_some();
     let reached_tokens = pieces.iter().map(Piece::end_tokens).max();
     match reached_tokens {
-        _ if pieces.iter().any(|piece| piece.end_ns.is_none()) => return false,
+        _ if pieces.iter().any(|piece| !timeline.batches[piece.batch].has_every_rank) => return false,
         // A first token takes a chunk, unless another server ran the prefill.
         None if has(FirstToken) && !has(WaitingForKv) => return false,
         None if !has(FirstToken) && !has(Scheduled) && lives.records(Scheduled) => return true,
@@ -199,7 +226,7 @@ enum Mark {
 struct Walk {
     marks: Vec<(u64, Mark)>,
     has_all_chunks: bool,
-    has_first_token: bool,
+    is_prefilled: bool,
     has_scheduled_rows: bool,
     /// What it is doing whenever no chunk of it runs.
     waiting: Part,
@@ -210,7 +237,7 @@ struct Walk {
 }
 
 impl Walk {
-    fn new(life: &Life<'_>, pieces: &[Piece], has_all_chunks: bool) -> Self {
+    fn new(life: &Life<'_>, pieces: &[Piece], has_all_chunks: bool, is_prefilled: bool) -> Self {
         let mut marks: Vec<_> =
             life.events.iter().map(|&(at_ns, event)| (at_ns, Mark::Event(event))).collect();
         for piece in pieces {
@@ -221,7 +248,7 @@ impl Walk {
         Self {
             marks,
             has_all_chunks,
-            has_first_token: life.time_of(FirstToken).is_some(),
+            is_prefilled,
             has_scheduled_rows: life.time_of(Scheduled).is_some(),
             waiting: Part::FrontEnd,
             running_chunks: 0,
@@ -276,7 +303,7 @@ impl Walk {
         }
         let ends_prefill =
             matches!(mark, Mark::ChunkEnd | Mark::Event(Scheduled)) && self.chunks_to_come == 0;
-        if ends_prefill && self.has_first_token {
+        if ends_prefill && self.is_prefilled {
             self.waiting = Part::Sampling;
         }
     }

@@ -52,6 +52,7 @@ impl RequestSummary {
         let total =
             |part| explained.clone().filter_map(|request| request.parts.get(part)).reduce(|sum, ms| sum + ms);
         let counts = requests.iter().filter_map(|request| request.cached_tokens.zip(request.prompt_tokens));
+        let counts = counts.filter(|(cached, prompt)| cached <= prompt);
         let cached_tokens = counts.clone().map(|(cached, _)| cached as f64).sum();
         let prompt_tokens = counts.map(|(_, prompt)| prompt as f64).sum();
         let recomputed = requests.iter().filter_map(|request| request.recomputed_tokens);

@@ -19,6 +19,8 @@ pub(super) struct Timeline<'a> {
     pub(super) batches: Vec<TimedBatch<'a>>,
     pub(super) replicas: BTreeMap<Replica, Activity>,
     pub(super) crosses_hosts: bool,
+    /// Whether some rank sampled, paused or lost chunks.
+    pub(super) leaves_out_chunks: bool,
     /// What turns each monotonic clock's times into Unix times.
     offsets_ns: BTreeMap<Option<&'a str>, u64>,
 }
@@ -29,6 +31,8 @@ pub(super) struct TimedBatch<'a> {
     pub(super) start_ns: u64,
     /// `None` if no rank has its total.
     pub(super) end_ns: Option<u64>,
+    /// Whether no rank is missing that may have worked on it for longer.
+    pub(super) has_every_rank: bool,
 }
 
 /// What is known of one replica's work.
@@ -51,6 +55,7 @@ impl<'a> Timeline<'a> {
             batches: Vec::new(),
             replicas: BTreeMap::new(),
             crosses_hosts: false,
+            leaves_out_chunks: trace.recordings.iter().any(leaves_out_chunks),
             offsets_ns: BTreeMap::new(),
         };
         for recording in trace.all_recordings() {
@@ -60,10 +65,11 @@ impl<'a> Timeline<'a> {
         }
         let first_with_requests = trace.all_recordings().find(|recording| !recording.requests.is_empty());
         let home_clock = first_with_requests.or(trace.recordings.first()).and_then(clock_of);
+        let whole_replicas = whole_replicas(trace);
         for batch in batches {
             let parts = parts_to_time(batch, home_clock);
             timeline.crosses_hosts |= parts.iter().any(|part| clock_of(part.recording) != home_clock);
-            timeline.batches.push(timeline.timed(batch, &parts));
+            timeline.batches.push(timeline.timed(batch, &parts, whole_replicas.contains(&batch.replica())));
         }
         for replica in BTreeSet::from_iter(trace.recordings.iter().map(Recording::replica)) {
             timeline.replicas.insert(replica, timeline.activity(trace, replica));
@@ -89,12 +95,15 @@ impl<'a> Timeline<'a> {
             && meant.all(|(_, activity)| activity.blind_spots.query(widened.clone()).next().is_none())
     }
 
-    fn timed(&self, batch: &Batch<'a>, parts: &[Part<'a>]) -> TimedBatch<'a> {
+    fn timed(&self, batch: &Batch<'a>, parts: &[Part<'a>], is_replica_whole: bool) -> TimedBatch<'a> {
         let timed = parts.iter().filter(|part| part.chunk.is_timed());
         let start_ns =
             timed.clone().map(|part| self.place(part.recording, part.chunk.running_ns.start)).min();
         TimedBatch {
             chunk: batch.chunk(),
+            has_every_rank: is_replica_whole
+                && batch.is_on_every_rank
+                && parts.iter().all(|part| part.chunk.is_timed()),
             replica: batch.replica(),
             start_ns: start_ns.unwrap_or_else(|| self.place(parts[0].recording, parts[0].chunk.begin_ns)),
             end_ns: timed.map(|part| self.place(part.recording, part.chunk.running_ns.end)).max(),
@@ -139,6 +148,28 @@ impl<'a> Timeline<'a> {
         }
         spots
     }
+}
+
+fn leaves_out_chunks(recording: &Recording) -> bool {
+    let is_sampled = recording.open.as_ref().and_then(|open| open.sample).is_some_and(|sample| sample < 1.0);
+    is_sampled || !recording.pauses.is_empty() || !recording.gaps.is_empty()
+}
+
+/// The replicas that have all their ranks here. A missing rank does not say which it belongs to.
+fn whole_replicas(trace: &Trace) -> BTreeSet<Replica> {
+    let mut ranks = BTreeMap::<_, BTreeSet<_>>::new();
+    for recording in &trace.recordings {
+        ranks.entry(recording.replica()).or_default().insert(recording.rank);
+    }
+    let has_all = trace.missing_ranks().is_none();
+    let sizes = || ranks.values().map(BTreeSet::len);
+    // Beside a smaller replica, the largest is taken to be whole.
+    let whole_size = sizes().max().filter(|&largest| sizes().any(|size| size < largest));
+    ranks
+        .iter()
+        .filter(|(_, own)| has_all || Some(own.len()) == whole_size)
+        .map(|(replica, _)| *replica)
+        .collect()
 }
 
 /// Another host's wall clock may be off, so its ranks count only where they run a stage that this host lacks.

@@ -10,6 +10,7 @@ use super::timeline::Timeline;
 use crate::analysis::regression::Model;
 use crate::analysis::samples::MAX_REPORT_SAMPLES;
 
+#[derive(Default)]
 pub(super) struct Tokens {
     pub(super) prompt: Option<u64>,
     pub(super) cached: Option<u64>,
