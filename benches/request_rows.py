@@ -31,12 +31,10 @@ class OutputProcessor:
     def add_request(self, request, request_id):
         req_state = RequestState.from_new_request()
         self.request_states[request_id] = req_state
-    def process_outputs(self, req_id, engine_core_output, finish_reason, new_token_ids=(7,)):
+    def process_outputs(self, req_id, finish_reason, new_token_ids=(7,)):
         req_state = self.request_states.pop(req_id)
         req_state.is_prefilling = False
-        self._finish_request()
         self._update_stats_from_finished()
-    def _finish_request(self): pass
     def _update_stats_from_finished(self): pass
 """,
     SCHEDULER: """
@@ -72,14 +70,13 @@ def serving(tree: str) -> Callable[[], None]:
     request = SimpleNamespace(
         request_id=request_id, external_req_id=seen_id, arrival_time=time.time(), trace_headers=None
     )
-    engine_output = SimpleNamespace(error=None)
-    finish_reason = SimpleNamespace(name="STOP")
+    finish_reason = SimpleNamespace(_name_="STOP")
 
     def burst() -> None:
         for _ in range(BURST):
             front_end.add_request(request, request_id)
             scheduler.schedule(request)
-            front_end.process_outputs(request_id, engine_output, finish_reason)
+            front_end.process_outputs(request_id, finish_reason)
 
     return burst
 

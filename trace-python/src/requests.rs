@@ -1,11 +1,11 @@
 //! Records the events in a request's life.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyString};
+use pyo3::types::{PyBytes, PyList, PyString};
 use smallvec::SmallVec;
 use trace_runtime::__private::is_active;
 use trace_runtime::RequestEvent;
@@ -30,14 +30,21 @@ pub(crate) fn request(event: &Object<'_>, row: &Object<'_>) -> PyResult<()> {
     contained_when_serving(row.py(), "a request", recorded).map(drop)
 }
 
-/// Records each row in the list that a recipe's lambda returns.
+/// Records what a recipe's lambda returns: a row, a list of rows, or `None`.
 #[pyfunction]
 #[pyo3(signature = (event, rows, /))]
 pub(crate) fn request_probe(event: &str, rows: &Object<'_>) -> PyResult<()> {
     if !is_active() {
         return Ok(());
     }
-    let record_all = || evaluate(rows)?.try_iter()?.try_for_each(|row| record(event, &row?));
+    let record_all = || {
+        let rows = evaluate(rows)?;
+        match rows.cast::<PyList>() {
+            Ok(list) => list.iter().try_for_each(|row| record(event, &row)),
+            Err(_) if rows.is_none() => Ok(()),
+            Err(_) => record(event, &rows),
+        }
+    };
     contained(rows.py(), event, "a request", record_all()).map(drop)
 }
 
@@ -106,8 +113,6 @@ fn header_text(value: &Object<'_>) -> PyResult<String> {
 
 /// The hook looks for a rank until it finds one, and a front end never has one.
 fn prepare_process_once(py: Python<'_>) -> PyResult<()> {
-    // It holds a process id, since a forked child must be prepared too.
-    static PREPARED: AtomicU32 = AtomicU32::new(0);
-    let pid = std::process::id();
-    if PREPARED.swap(pid, Relaxed) == pid { Ok(()) } else { hooks::prepare_process(py) }
+    static IS_PREPARED: AtomicBool = AtomicBool::new(false);
+    if IS_PREPARED.swap(true, Relaxed) { Ok(()) } else { hooks::prepare_process(py) }
 }

@@ -4,7 +4,7 @@
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyFloat, PyInt, PyString};
+use pyo3::types::{PyBool, PyFloat, PyInt, PyString, PyTuple};
 use smallvec::SmallVec;
 use trace_runtime::__private::Value;
 use trace_runtime::{Member, Stream, TensorShape};
@@ -70,7 +70,11 @@ fn with_tensor(
 /// Refuses a tensor on a GPU, since reading one waits for its stream.
 pub(crate) fn on_host<'a, 'py>(object: &'a Bound<'py, PyAny>) -> PyResult<&'a Bound<'py, PyAny>> {
     let py = object.py();
-    let is_plain = object.is_instance_of::<PyInt>() || object.is_instance_of::<PyString>();
+    // Asking for an attribute that is not there is slow.
+    let is_plain = object.is_instance_of::<PyInt>()
+        || object.is_instance_of::<PyString>()
+        || object.is_instance_of::<PyFloat>()
+        || object.is_instance_of::<PyTuple>();
     if !is_plain
         && let Some(is_cuda) = object.getattr_opt(intern!(py, "is_cuda"))?
         && or_else(py, is_cuda.is_truthy(), || Ok(true))?

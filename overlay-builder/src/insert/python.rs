@@ -31,8 +31,13 @@ pub(super) fn insertions(
     for placement in placements {
         let &Placement { entry, entry_index, function, site, .. } = placement;
         let body = &function.blocks[0];
-        let around_body =
-            |manager| With { block: body, range: extent(body.statements_after_docstring()), manager };
+        let is_plain_call = entry.kind.is_point();
+        let around_body = |manager| With {
+            block: body,
+            range: extent(body.statements_after_docstring()),
+            manager,
+            is_plain_call,
+        };
         let arguments = arguments(placement, &recipe.package);
         let constructor = match entry.kind {
             Kind::Engine => "engine",
@@ -51,7 +56,7 @@ pub(super) fn insertions(
             }
             (Site::Whole, _) => withs.push(around_body(manager)),
             (Site::Statements(block, statements), _) => {
-                withs.push(With { block, range: extent(statements), manager })
+                withs.push(With { block, range: extent(statements), manager, is_plain_call })
             }
             (Site::Call(call), _) => {
                 let open = format!("{PROBES}.timed(");
@@ -141,8 +146,8 @@ fn request_rows(entry: &Entry) -> String {
     let keys = ["id", "prompt_tokens", "cached_tokens", "aliases", "traceparent", "seconds_ago"];
     let row = keys.map(|key| entry.details.get(key).map_or("None", String::as_str)).join(", ");
     match (&entry.each, &entry.when) {
-        (None, None) => format!("lambda: [({row})]"),
-        (None, Some(when)) => format!("lambda: [({row})] if ({when}) else []"),
+        (None, None) => format!("lambda: ({row})"),
+        (None, Some(when)) => format!("lambda: ({row}) if ({when}) else None"),
         (Some(each), None) => format!("lambda: [({row}) for {each}]"),
         (Some(each), Some(when)) => format!("lambda: [({row}) for {each} if ({when})]"),
     }

@@ -10,11 +10,12 @@ use crate::syntax::outline::{Block, Line};
 /// Added after a line's own indentation. Spaces keep any mix of tabs and spaces consistent.
 const INDENT: &str = "    ";
 
-/// A `with` statement around some statements of a block.
+/// A `with` statement around some statements of a block, or a plain call before them.
 pub(super) struct With<'a> {
     pub(super) block: &'a Block,
     pub(super) range: Range<usize>,
     pub(super) manager: String,
+    pub(super) is_plain_call: bool,
 }
 
 pub(super) struct Layout<'a> {
@@ -77,9 +78,13 @@ impl<'a> Layout<'a> {
             let mut text = if is_new { format!("{}{indentation}", self.newline) } else { String::new() };
             text += &INDENT.repeat(ends_of_open_withs.len());
             while let Some(with) = waiting.next_if(|with| with.range.start == offset) {
-                ends_of_open_withs.push(with.range.end);
-                let added_indentation = INDENT.repeat(ends_of_open_withs.len());
-                text += &format!("with {}:{}{indentation}{added_indentation}", with.manager, self.newline);
+                if with.is_plain_call {
+                    text += &with.manager;
+                } else {
+                    ends_of_open_withs.push(with.range.end);
+                    text += &format!("with {}:", with.manager);
+                }
+                text += &format!("{}{indentation}{}", self.newline, INDENT.repeat(ends_of_open_withs.len()));
             }
             if !text.is_empty() {
                 insertions.push(Insertion { at: insert_at, order: Order::Indentation, text });

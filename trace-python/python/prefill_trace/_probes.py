@@ -14,8 +14,8 @@ T = TypeVar("T")
 Lazy = Callable[[], object] | None
 Table = dict[str, Callable[[], object]]
 
-# A `with` is how an overlay puts a call before any statement, even where nothing is left to do at its end.
-_NOTHING = nullcontext()
+# A front end is never compiled, and the guard against that would double what a request's rows cost.
+request = _native.request_probe
 
 
 def overlay(overlay_hash: str, caches: Sequence[tuple[str, str, list[str]]] = ()) -> None:
@@ -65,16 +65,9 @@ def watch(phase: str, startup: bool = False, groups: Table | None = None) -> Abs
     return nullcontext() if is_compiling() else _native.watch(phase, startup, groups)
 
 
-def request(event: str, rows: Callable[[], list[tuple[object, ...]]]) -> AbstractContextManager[Any]:
-    if not is_compiling():
-        _native.request_probe(event, rows)
-    return _NOTHING
-
-
-def engine(name: str, details: Table, parallel: Table, when: Lazy = None) -> AbstractContextManager[Any]:
+def engine(name: str, details: Table, parallel: Table, when: Lazy = None) -> None:
     if not is_compiling():
         _native.engine_probe(name, details, parallel, when)
-    return _NOTHING
 
 
 def execution() -> AbstractContextManager[Any]:

@@ -24,8 +24,7 @@ fn probe_call<'a>(expr: &'a Expr, functions: &[&str]) -> Option<&'a ExprCall> {
 
 fn is_probe_with(with: &StmtWith) -> bool {
     let [only] = &with.items[..] else { return false };
-    let managers = ["span", "chunk", "execution", "watch", "request", "engine"];
-    let opens_probe = probe_call(&only.context_expr, &managers).is_some();
+    let opens_probe = probe_call(&only.context_expr, &["span", "chunk", "execution", "watch"]).is_some();
     opens_probe && !with.is_async && only.optional_vars.is_none()
 }
 
