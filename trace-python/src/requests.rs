@@ -7,7 +7,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList, PyString};
 use smallvec::SmallVec;
-use trace_runtime::__private::is_active;
+use trace_runtime::__private::{RequestRecord, is_active, monotonic_ns, send_request};
 use trace_runtime::RequestEvent;
 
 use crate::errors::{contained, contained_when_serving, evaluate, or_else};
@@ -60,23 +60,20 @@ fn record(event: &str, row: &Object<'_>) -> PyResult<()> {
     let seconds_ago = seconds_ago.as_ref().map(|seconds| on_host(seconds)?.extract::<f64>()).transpose()?;
     prepare_process_once(row.py())?;
 
-    let mut row = trace_runtime::request(id.to_string_lossy(), event);
-    if let Some(tokens) = prompt_tokens {
-        row.prompt_tokens(tokens);
-    }
-    if let Some(tokens) = cached_tokens {
-        row.cached_tokens(tokens);
-    }
-    for alias in aliases {
-        row.alias(alias);
-    }
-    if let Some(header) = traceparent {
-        row.traceparent(header);
-    }
+    let mut record = RequestRecord {
+        id: id.to_string_lossy(),
+        event,
+        at_ns: monotonic_ns(),
+        prompt_tokens,
+        cached_tokens,
+        aliases: aliases.iter().map(|alias| alias.to_string_lossy()).collect(),
+        traceparent: traceparent.as_ref().map(|header| header.to_string_lossy()),
+    };
     // An age that was worked out on the wall clock is negative if that has stepped back.
     if let Some(age) = seconds_ago.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()) {
-        row.ago(age);
+        record.date_back(age);
     }
+    send_request(&record);
     Ok(())
 }
 
@@ -89,7 +86,7 @@ fn token_count(tokens: &Object<'_>) -> PyResult<u32> {
 }
 
 /// One string is one alias, and a `None` among several is none.
-fn alias_texts(aliases: &Object<'_>) -> PyResult<SmallVec<[String; 4]>> {
+fn alias_texts<'py>(aliases: &Object<'py>) -> PyResult<SmallVec<[Bound<'py, PyString>; 4]>> {
     if aliases.is_instance_of::<PyString>() || aliases.is_instance_of::<PyBytes>() {
         return Ok(SmallVec::from_iter([header_text(aliases)?]));
     }
@@ -104,10 +101,10 @@ fn alias_texts(aliases: &Object<'_>) -> PyResult<SmallVec<[String; 4]>> {
 }
 
 /// Web servers keep a header's value as bytes.
-fn header_text(value: &Object<'_>) -> PyResult<String> {
+fn header_text<'py>(value: &Object<'py>) -> PyResult<Bound<'py, PyString>> {
     match value.cast::<PyBytes>() {
-        Ok(bytes) => Ok(String::from_utf8_lossy(bytes.as_bytes()).into_owned()),
-        Err(_) => on_host(value)?.str().map(|text| text.to_string_lossy().into_owned()),
+        Ok(bytes) => Ok(PyString::new(value.py(), &String::from_utf8_lossy(bytes.as_bytes()))),
+        Err(_) => on_host(value)?.str(),
     }
 }
 

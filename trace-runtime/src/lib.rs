@@ -66,6 +66,7 @@ pub mod __private {
     pub use crate::api::outcome::{AnyValue, Returns, SomeResult};
     pub use crate::api::probe::{Probe, note, open_chunk, open_span, try_open_span};
     pub use crate::api::ranks::{declare_group_rank, set_detected_rank};
+    pub use crate::api::requests::send_request;
     pub use crate::api::task::Task;
     pub use crate::flight::{
         FlightRecord, FlightSnapshot, Gauge, RING_FOLDER, RecordKind, SHARED_MEMORY, remove_ring,
@@ -76,6 +77,7 @@ pub mod __private {
     };
     pub use crate::format::hashing::{hex, request_hash};
     pub use crate::format::overlay::{declare_compiled_away, declare_overlay};
+    pub use crate::format::request::RequestRecord;
     pub use crate::format::schema;
     pub use crate::session::announce::announce_process;
     pub use crate::session::global::{is_active, is_serving};

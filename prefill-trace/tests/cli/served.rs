@@ -87,7 +87,8 @@ impl Served {
 
     fn file(&self, pid: u64, rows: &[Value], close: Value) -> Vec<Value> {
         let open = json!({"phase": "trace.open", "format": 1, "run": "run", "pid": pid, "host": "node",
-            "pt_boot": "boot", "unix_ns": UNIX_NS + self.start_ms * MS, "host_start_ns": host_ns(self.start_ms)});
+            "pt_boot": "boot", "pt_lineage": [format!("{pid}:1")],
+            "unix_ns": UNIX_NS + self.start_ms * MS, "host_start_ns": host_ns(self.start_ms)});
         let count = |phase| rows.iter().filter(|row| row["phase"] == phase).count();
         let totals = json!({"phase": "trace.close", "written": count("chunk.total"), "lost": 0,
             "pt_request_rows": count("trace.request"), "pt_host_end_ns": host_ns(self.end_ms + 100)});

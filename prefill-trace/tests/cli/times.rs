@@ -86,6 +86,9 @@ fn exports_carry_the_time_of_day_and_the_csv_each_rows_requests() {
     );
     let first_row: Value = serde_json::from_str(export("jsonl").lines().next().unwrap()).unwrap();
     assert_eq!(first_row["pt_time"], "2026-12-25T03:00:01.820000Z");
+    std::fs::write(folder.path().join("flat"), run(folder.path(), "export . --format jsonl -o -").stdout)
+        .unwrap();
+    assert_eq!(run(folder.path(), "report flat --json --since 2026-12-25T03:00:01Z").json()["chunks"], 2);
     assert!(export("perfetto").contains(r#""pt_time":"2026-12-25T03:00:01.820000Z""#));
     assert!(export("html").contains("from 2026-12-25 03:00:01 to"));
 }

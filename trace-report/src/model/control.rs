@@ -58,11 +58,6 @@ impl Open {
         (!self.is_front_end).then_some(self.rank)
     }
 
-    /// What turns its monotonic times into Unix times, by a wrapping addition.
-    pub(crate) fn unix_offset_ns(&self) -> Option<u64> {
-        (self.unix_ns > 0).then(|| self.unix_ns.wrapping_sub(self.host_start_ns))
-    }
-
     pub(crate) fn replica(&self) -> Option<u32> {
         self.groups.get(group::DATA).copied()
     }

@@ -26,6 +26,8 @@ pub(crate) struct Recording {
     pub(crate) run: String,
     /// That of its earliest segment. Flat rows have none.
     pub(crate) open: Option<Open>,
+    /// What turns its monotonic times into Unix times, by a wrapping addition.
+    pub(crate) unix_offset_ns: Option<u64>,
     pub(crate) close: Option<Close>,
     /// Its last row, if that is `trace.idle`.
     pub(crate) idle: Option<Close>,
@@ -92,10 +94,9 @@ impl Recording {
         self.open.as_ref()?.pipeline_stage()
     }
 
-    /// The time of day at one of its monotonic times. Flat rows have none.
+    /// The time of day at one of its monotonic times. Flat rows have one only by `pt_time`.
     pub(crate) fn time_of(&self, host_ns: u64) -> Option<Timestamp> {
-        let offset_ns = self.open.as_ref()?.unix_offset_ns()?;
-        timestamp(host_ns.wrapping_add(offset_ns)).filter(|_| host_ns > 0)
+        timestamp(host_ns.wrapping_add(self.unix_offset_ns?)).filter(|_| host_ns > 0)
     }
 
     pub(crate) fn chunk(&self, step: u64) -> Option<&Chunk> {

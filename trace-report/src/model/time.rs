@@ -5,9 +5,10 @@ use std::time::SystemTime;
 
 use jiff::Timestamp;
 
-/// `None` for 0, which is what a row without a time of day reads as.
+/// To the nearest microsecond. `None` for 0, which is what a row without a time of day reads as.
 pub(crate) fn timestamp(unix_ns: u64) -> Option<Timestamp> {
-    Timestamp::from_nanosecond(unix_ns.into()).ok().filter(|_| unix_ns > 0)
+    let microseconds = unix_ns.saturating_add(500) / 1000;
+    Timestamp::from_microsecond(microseconds as i64).ok().filter(|_| unix_ns > 0)
 }
 
 /// A time as the clock on the wall shows it here.

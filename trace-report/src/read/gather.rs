@@ -169,6 +169,8 @@ impl<'a> Gatherer<'a> {
             open.pt_request_rows_lost.unwrap_or(recording.request_rows_lost_at_end);
         if recording.open.as_ref().is_none_or(|earliest| open.segment < earliest.segment) {
             recording.open = Some(open.clone());
+            recording.unix_offset_ns =
+                (open.unix_ns > 0).then(|| open.unix_ns.wrapping_sub(open.host_start_ns));
         }
     }
 
@@ -253,8 +255,17 @@ impl<'a> Gatherer<'a> {
     /// The index of the row's chunk, if it is in one.
     #[inline]
     fn find_or_add_chunk(&mut self, row: &Row, shared: &mut Shared) -> Option<usize> {
+        if let Some(unix_ns) = row.batch.as_ref().and_then(|batch| batch.unix_ns)
+            && row.body.host_start_ns() > 0
+        {
+            self.recording.unix_offset_ns.get_or_insert(unix_ns.wrapping_sub(row.body.host_start_ns()));
+        }
         let step = row.step.or_else(|| self.flat_step(row.batch.as_ref()?))?;
-        let index = self.index_of_step.get(&step).copied().unwrap_or_else(|| self.add_chunk(step, &row.body));
+        let index = self
+            .index_of_step
+            .get(&step)
+            .copied()
+            .unwrap_or_else(|| self.add_chunk(step, row.body.host_start_ns()));
         if let Some(batch) = &row.batch
             && (matches!(row.body, Body::Begin { .. }) || !self.recording.chunks[index].has_prefill())
         {
@@ -273,14 +284,9 @@ impl<'a> Gatherer<'a> {
     }
 
     #[cold]
-    fn add_chunk(&mut self, step: u64, first_row: &Body) -> usize {
+    fn add_chunk(&mut self, step: u64, begin_ns: u64) -> usize {
         let filter = self.filter;
         let index = self.recording.chunks.len();
-        let begin_ns = match first_row {
-            Body::Begin { start_ns } => *start_ns,
-            Body::Span(span, _) => span.host_start_ns,
-            _ => 0,
-        };
         // If the first segments have expired, the first chunks here are not the rank's first.
         let is_warmup =
             (index as u64) < filter.skip_warmup && (self.segment == 0 || step < filter.skip_warmup);

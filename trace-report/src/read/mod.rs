@@ -80,6 +80,11 @@ pub(crate) fn read_runs(
         let cause = damage.first().map(|damage| format!(" ({damage})"));
         return Err(ReadError::NoRows(cause.unwrap_or_default()));
     }
+    if !wanted.window.is_all_time() && recordings.iter().all(|recording| recording.unix_offset_ns.is_none()) {
+        let cause =
+            "these rows have no trace.open or pt_time, and so no time of day; leave out --since and --until";
+        return Err(ReadError::EmptySelection(cause.into()));
+    }
     let inputs = Inputs { source: &*source, paths, files: &files };
     let runs = by_run::choose(recordings, &damage, wanted, &filter, &inputs)?;
     let names = Arc::new(names.into_inner().unwrap_or_else(PoisonError::into_inner));

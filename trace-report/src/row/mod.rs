@@ -54,6 +54,17 @@ pub(crate) enum Body {
     Other,
 }
 
+impl Body {
+    /// That of a span or a `chunk.begin`, and otherwise 0.
+    pub(crate) fn host_start_ns(&self) -> u64 {
+        match self {
+            Self::Begin { start_ns } => *start_ns,
+            Self::Span(span, _) => span.host_start_ns,
+            _ => 0,
+        }
+    }
+}
+
 /// A span's fields that count bytes or elements.
 pub(crate) type Sizes = SmallVec<[(Name, f64); 2]>;
 
@@ -81,6 +92,8 @@ pub(crate) struct Batch {
     pub(crate) members: Vec<Member>,
     pub(crate) decode_tokens: u64,
     pub(crate) decode_context_tokens: u64,
+    /// The `pt_time` of a flat row, which always has a batch.
+    pub(crate) unix_ns: Option<u64>,
 }
 
 #[derive(Default, serde::Deserialize)]

@@ -198,6 +198,7 @@ impl Keys {
                 bytes::DECODE_CONTEXT_TOKENS => {
                     self.batch.get_or_insert_default().decode_context_tokens = any_count(json)?.unwrap_or(0);
                 }
+                bytes::PT_TIME => self.batch.get_or_insert_default().unix_ns = time_of_day(json)?,
                 _ if is_size(name) => {
                     let field = names
                         .known(name)

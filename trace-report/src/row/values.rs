@@ -107,6 +107,12 @@ pub(super) fn milliseconds(json: &mut Jiter<'_>, key: &str) -> Result<Option<f64
     }
 }
 
+/// In Unix nanoseconds. Any other value is taken for none.
+pub(super) fn time_of_day(json: &mut Jiter<'_>) -> Result<Option<u64>, Fault> {
+    let Scalar::Text(text) = scalar(json)? else { return Ok(None) };
+    Ok(text.parse::<jiff::Timestamp>().ok().and_then(|time| time.as_nanosecond().try_into().ok()))
+}
+
 /// Tells one thread or stream from another, however the tracer names them.
 #[inline(always)]
 pub(super) fn label(json: &mut Jiter<'_>, names: &mut Interner<'_>) -> Result<u64, Fault> {

@@ -13,18 +13,17 @@ pub(crate) fn in_window(launches: &[Launch<'_>], window: Window) -> Result<Vec<u
     let is_dated = |launch: &Launch<'_>| launch.first().open.unix_ns > 0;
     let is_inside = |launch: &Launch<'_>| {
         let end_ns = if launch.is_alive() { u64::MAX } else { launch.end_ns() };
-        window.is_all_time() || (is_dated(launch) && window.overlaps(launch.first().start_ns, end_ns))
+        // Flat rows do not say when their launch ran.
+        !is_dated(launch) || window.overlaps(launch.first().start_ns, end_ns)
     };
     let inside: Vec<_> = (0..launches.len()).filter(|&index| is_inside(&launches[index])).collect();
     if !inside.is_empty() || launches.is_empty() {
         return Ok(inside);
     }
-    Err(ReadError::EmptySelection(if launches.iter().any(is_dated) {
-        let all: Vec<_> = (0..launches.len()).collect();
-        format!("nothing ran {window}; change --since or --until. The runs are:\n{}", choices(launches, &all))
-    } else {
-        "these rows have no trace.open, and so no time of day; leave out --since and --until".into()
-    }))
+    let all = choices(launches, &Vec::from_iter(0..launches.len()));
+    Err(ReadError::EmptySelection(format!(
+        "nothing ran {window}; change --since or --until. The runs are:\n{all}"
+    )))
 }
 
 /// `wanted` is a name or `latest`, which pick among `candidates`, or a number that counts from the oldest of

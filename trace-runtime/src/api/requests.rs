@@ -1,7 +1,7 @@
 //! Records what happens to a request outside its chunks.
 
 use std::fmt::{self, Display};
-use std::sync::Arc;
+use std::ops::Deref;
 use std::time::Duration;
 
 use smallvec::SmallVec;
@@ -10,7 +10,6 @@ use super::stack;
 use crate::format::message::request_message;
 use crate::format::request::{RequestEvent, RequestRecord};
 use crate::session::global::is_active;
-use crate::session::rank_session::RankSession;
 use crate::session::registry;
 use crate::span::context::SpanContext;
 use crate::sys::clock::monotonic_ns;
@@ -30,30 +29,32 @@ pub fn request(id: impl Display, event: RequestEvent) -> RequestRow {
     if is_active() { RequestRow::new(&id, event) } else { RequestRow(None) }
 }
 
+/// Sends the row to the calling thread's recorder, if there is one.
+pub fn send_request(record: &RequestRecord<impl Deref<Target = str>>) {
+    let find_session = |outer: Option<&_>| registry::session_for_requests(SpanContext::recorder_of(outer)?);
+    if let Some(session) = stack::with_innermost(find_session) {
+        session.channel.send_request(&request_message(record));
+    }
+}
+
 /// The row that [`request`] records. It is sent when this is dropped, at the end of the statement.
-pub struct RequestRow(Option<(Arc<RankSession>, RequestRecord<String>)>);
+pub struct RequestRow(Option<RequestRecord<String>>);
 
 impl RequestRow {
     fn new(id: &dyn Display, event: RequestEvent) -> Self {
-        let at_ns = monotonic_ns();
-        let recorder = stack::with_innermost(|outer| SpanContext::recorder_of(outer).cloned());
-        let Some(session) = recorder.as_ref().and_then(registry::session_for_requests) else {
-            return Self(None);
-        };
-        let record = RequestRecord {
+        Self(Some(RequestRecord {
             id: id.to_string(),
             event,
-            at_ns,
+            at_ns: monotonic_ns(),
             prompt_tokens: None,
             cached_tokens: None,
             aliases: SmallVec::new(),
             traceparent: None,
-        };
-        Self(Some((session, record)))
+        }))
     }
 
     fn set(&mut self, change: impl FnOnce(&mut RequestRecord<String>)) -> &mut Self {
-        if let Some((_, record)) = &mut self.0 {
+        if let Some(record) = &mut self.0 {
             change(record);
         }
         self
@@ -81,16 +82,15 @@ impl RequestRow {
 
     /// Dates the event back, as for an arrival that came before the request had its id.
     pub fn ago(&mut self, age: Duration) -> &mut Self {
-        let age_ns = age.as_nanos().try_into().unwrap_or(u64::MAX);
-        self.set(|record| record.at_ns = record.at_ns.saturating_sub(age_ns))
+        self.set(|record| record.date_back(age))
     }
 }
 
 impl Drop for RequestRow {
     #[inline]
     fn drop(&mut self) {
-        if let Some((session, record)) = &self.0 {
-            session.channel.send_request(&request_message(record));
+        if let Some(record) = &self.0 {
+            send_request(record);
         }
     }
 }

@@ -1,6 +1,8 @@
 //! What the engine's threads and the pollers hand to the writer, and how it lies in a queue. The
 //! first word of a record says which message it is.
 
+use std::ops::Deref;
+
 use super::field::Value;
 use super::loss::Loss;
 use super::member::Member;
@@ -62,7 +64,7 @@ pub(crate) fn chunk_begin_head(step: u64, start_ns: u64, members: usize) -> [u64
     [CHUNK_BEGIN, step, start_ns, members as u64]
 }
 
-pub(crate) fn request_message(record: &RequestRecord<String>) -> Vec<u64> {
+pub(crate) fn request_message(record: &RequestRecord<impl Deref<Target = str>>) -> Vec<u64> {
     let mut words = Vec::with_capacity(64);
     words.push(REQUEST);
     record.pack(&mut words);

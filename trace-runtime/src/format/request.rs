@@ -1,5 +1,8 @@
 //! One event in a request's life.
 
+use std::ops::Deref;
+use std::time::Duration;
+
 use smallvec::SmallVec;
 
 use super::packing::{Packed, pack_text};
@@ -57,20 +60,26 @@ impl RequestEvent {
 }
 
 /// What a `trace.request` row says, before its ids are hashed.
-pub(crate) struct RequestRecord<Text> {
-    pub(crate) id: Text,
-    pub(crate) event: RequestEvent,
-    pub(crate) at_ns: u64,
-    pub(crate) prompt_tokens: Option<u32>,
-    pub(crate) cached_tokens: Option<u32>,
-    pub(crate) aliases: SmallVec<[Text; 4]>,
-    pub(crate) traceparent: Option<Text>,
+#[allow(missing_docs)]
+pub struct RequestRecord<Text> {
+    pub id: Text,
+    pub event: RequestEvent,
+    pub at_ns: u64,
+    pub prompt_tokens: Option<u32>,
+    pub cached_tokens: Option<u32>,
+    pub aliases: SmallVec<[Text; 4]>,
+    pub traceparent: Option<Text>,
 }
 
 /// A count that is absent.
 const NO_COUNT: u64 = u64::MAX;
 
-impl RequestRecord<String> {
+impl<Text: Deref<Target = str>> RequestRecord<Text> {
+    /// Moves the event that far into the past.
+    pub fn date_back(&mut self, age: Duration) {
+        self.at_ns = self.at_ns.saturating_sub(age.as_nanos().try_into().unwrap_or(u64::MAX));
+    }
+
     pub(super) fn pack(&self, words: &mut Vec<u64>) {
         let counts = [self.prompt_tokens, self.cached_tokens].map(|count| count.map_or(NO_COUNT, u64::from));
         words.extend([self.event as u64, self.at_ns, counts[0], counts[1], self.aliases.len() as u64]);

@@ -59,7 +59,7 @@ impl<'a> Timeline<'a> {
             offsets_ns: BTreeMap::new(),
         };
         for recording in trace.all_recordings() {
-            if let Some(offset_ns) = recording.open.as_ref().and_then(|open| open.unix_offset_ns()) {
+            if let Some(offset_ns) = recording.unix_offset_ns {
                 timeline.offsets_ns.entry(clock_of(recording)).or_insert(offset_ns);
             }
         }
@@ -77,9 +77,10 @@ impl<'a> Timeline<'a> {
         timeline
     }
 
-    /// Flat rows keep their monotonic times.
     pub(super) fn place(&self, recording: &Recording, host_ns: u64) -> u64 {
-        host_ns.wrapping_add(self.offsets_ns.get(&clock_of(recording)).copied().unwrap_or(0))
+        // Flat rows name no host, so each rank may be on its own.
+        let shared = clock_of(recording).and_then(|clock| self.offsets_ns.get(&Some(clock)).copied());
+        host_ns.wrapping_add(shared.or(recording.unix_offset_ns).unwrap_or(0))
     }
 
     pub(super) fn time_of_day(&self, ns: u64) -> Option<Timestamp> {
