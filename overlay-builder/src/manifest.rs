@@ -1,6 +1,6 @@
 //! `overlay.json` and `OVERLAY.sha256`: what a tree holds, and what it was made from.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -26,6 +26,9 @@ pub(crate) struct Manifest {
     /// Rust: each crate's name and folder.
     pub(crate) crates: BTreeMap<String, String>,
     pub(crate) probes: Vec<ProbeRecord>,
+    /// The entries of a built-in recipe that found no place in this source.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) unfit: BTreeSet<String>,
     pub(crate) files: Vec<FileRecord>,
 }
 

@@ -31,7 +31,9 @@ mod _native {
     #[pymodule_export]
     use crate::scope::timed::timed;
     #[pymodule_export]
-    use crate::scope::{ChunkHandle, Scope, begin, chunk, current_chunk, execution, span, watch};
+    use crate::scope::{
+        ChunkHandle, Scope, begin, chunk, current_chunk, execution, is_in_step, ruled_span, span, watch,
+    };
 
     #[pymodule_init]
     fn prepare(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -96,8 +98,8 @@ mod _native {
     }
 
     #[pyfunction]
-    fn declare_overlay(hash: &str, probes: Vec<String>) {
-        runtime::declare_overlay(hash, probes);
+    fn declare_overlay(hash: &str, probes: Vec<String>, unfit: Vec<String>) {
+        runtime::declare_overlay(hash, probes, unfit);
     }
 
     #[pyfunction]

@@ -47,6 +47,7 @@ mod statistics;
 mod watch;
 
 pub use analysis::collectives::{Collective, Straggler};
+pub use analysis::coverage::Uncovered;
 pub use analysis::growth::Growth;
 pub use analysis::phases::{HeatCell, LayerPhases, PhaseSummary, RankPhases};
 pub use analysis::prefix::{PhaseCost, PrefixRange};

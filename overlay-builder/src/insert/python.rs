@@ -112,6 +112,7 @@ fn arguments(placement: &Placement, package: &str) -> String {
     let phase = Some(string(placement.phase()));
     let fields = named_dict("fields", &entry.fields);
     let stream = named("stream", &entry.stream);
+    let outermost = entry.is_outermost.then(|| "outermost=True".into());
     let arguments = match entry.kind {
         Kind::Engine => vec![
             Some(string(package)),
@@ -123,13 +124,27 @@ fn arguments(placement: &Placement, package: &str) -> String {
         Kind::Watch => {
             vec![phase, entry.is_startup.then(|| "startup=True".into()), named_dict("groups", &entry.groups)]
         }
-        Kind::Probe => vec![phase, fields, stream],
+        Kind::Probe => vec![
+            phase,
+            fields,
+            stream,
+            named("when", &entry.when),
+            outermost,
+            entry.is_after_chunk.then(|| "after_chunk=True".into()),
+            (!entry.between.is_empty()).then(|| format!("between={}", string_tuple(&entry.between))),
+        ],
         Kind::Chunk => vec![
             entry.members.as_ref().map(lazy),
             fields,
             stream,
             named("when", &entry.when),
             named_dict("groups", &entry.groups),
+            outermost,
+            entry.modules.as_ref().map(|modules| {
+                let names = if modules.standard_names { "True" } else { "False" };
+                let kernels = string_tuple(&modules.attention_kernels);
+                format!("modules=({}, {names}, {kernels})", lazy(&modules.root))
+            }),
         ],
         Kind::Note => {
             let parameter = if matches!(placement.site, Site::Whole) { "result" } else { "_result" };
@@ -160,6 +175,10 @@ fn caches_argument(caches: &[Cache]) -> String {
     };
     let tuples: Vec<_> = caches.iter().map(tuple).collect();
     if tuples.is_empty() { String::new() } else { format!(", caches=[{}]", tuples.join(", ")) }
+}
+
+fn string_tuple(texts: &[String]) -> String {
+    format!("({})", texts.iter().map(|text| string(text) + ",").collect::<String>())
 }
 
 /// A literal in ASCII, which is the same in any encoding.

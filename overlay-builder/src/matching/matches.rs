@@ -16,40 +16,94 @@ const MAX_LISTED_MATCHES: usize = 10;
 
 pub(crate) struct Matches<'a> {
     pub(crate) by_file: BTreeMap<&'a str, Vec<Placement<'a>>>,
-    /// One for each optional entry that matches nothing.
+    /// One for each entry that was left out.
     pub(crate) remarks: Vec<String>,
+    /// The names of a built-in recipe's entries that do not fit this source.
+    pub(crate) unfit: BTreeSet<String>,
 }
 
 impl<'a> Matches<'a> {
     pub(crate) fn find(candidates: &'a Candidates) -> Result<Self> {
-        let mut by_file: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        let mut matches = Self { by_file: BTreeMap::new(), remarks: Vec::new(), unfit: BTreeSet::new() };
         let mut unmatched = Vec::new();
         let mut matched_alternatives = BTreeSet::new();
         for (index, entry) in candidates.recipe.entries.iter().enumerate() {
-            let found = placements(candidates, index).with_context(|| entry.location.clone())?;
-            if found.is_empty() {
-                unmatched.push(index);
-                continue;
-            }
-            check_count(candidates, entry, &found)?;
-            if let Some(label) = &entry.alternative {
-                matched_alternatives.insert(label);
-            }
-            for placement in found {
-                by_file.entry(placement.path).or_default().push(placement);
+            match counted_placements(candidates, index) {
+                Ok(found) if found.is_empty() => unmatched.push(index),
+                Ok(found) => {
+                    matched_alternatives.extend(&entry.alternative);
+                    for placement in found {
+                        matches.by_file.entry(placement.path).or_default().push(placement);
+                    }
+                }
+                Err(error) if entry.is_lenient => matches.leave_out(entry, &format!("{error:#}")),
+                Err(error) => return Err(error.context(entry.location.clone())),
             }
         }
-        let remarks = check_unmatched(candidates, &unmatched, &matched_alternatives)?;
+        unmatched.retain(|&index| {
+            let alternative = &candidates.recipe.entries[index].alternative;
+            !alternative.as_ref().is_some_and(|label| matched_alternatives.contains(label))
+        });
+        matches.check_unmatched(candidates, &unmatched)?;
         ensure!(
-            !by_file.is_empty(),
+            !matches.by_file.is_empty(),
             "no entry of the recipe matches anything in {}",
             candidates.sources.describe()
         );
-        for placements in by_file.values() {
+        for placements in matches.by_file.values() {
             check_nesting(candidates, placements)?;
         }
-        Ok(Self { by_file, remarks })
+        Ok(matches)
     }
+
+    fn leave_out(&mut self, entry: &Entry, why: &str) {
+        let name = entry.name();
+        // What follows is for the recipe's author.
+        let cause = why.split(';').next().unwrap_or(why);
+        self.remarks
+            .push(format!("{}: {name} does not fit this release, and is left out: {cause}", entry.location));
+        self.unfit.insert(name);
+    }
+
+    /// Refuses a required entry that matches nothing, and adds a remark for each other one.
+    fn check_unmatched(&mut self, candidates: &Candidates, unmatched: &[usize]) -> Result<()> {
+        let mut errors = Vec::new();
+        for &index in unmatched {
+            let entry = &candidates.recipe.entries[index];
+            let what = match entry.phase.as_deref().or(entry.event.map(|event| event.name())) {
+                Some(name) => format!("{} {name}", entry.kind),
+                None => entry.kind.to_string(),
+            };
+            if entry.optional {
+                // In a built-in recipe it is for code that some releases do not have, so nothing is missing.
+                if !entry.is_lenient {
+                    self.remarks.push(format!("{}: the optional {what} matches nothing", entry.location));
+                }
+            } else if entry.is_lenient {
+                self.leave_out(entry, &why_unmatched(candidates, index)?);
+            } else {
+                let why = why_unmatched(candidates, index)?;
+                errors.push(format!("{}: the {what} matches nothing: {why}", entry.location));
+            }
+        }
+        errors.truncate(MAX_LISTED_ERRORS);
+        let covers =
+            candidates.recipe.covers.as_ref().map(|covers| format!("\n{covers}")).unwrap_or_default();
+        ensure!(
+            errors.is_empty(),
+            "{}{covers}\nCorrect the recipe (`overlay-builder scan` lists the names), or set `optional = true`",
+            errors.join("\n")
+        );
+        Ok(())
+    }
+}
+
+fn counted_placements<'a>(candidates: &'a Candidates, entry_index: usize) -> Result<Vec<Placement<'a>>> {
+    let found = placements(candidates, entry_index)?;
+    if !found.is_empty() {
+        check_count(candidates, &candidates.recipe.entries[entry_index], &found)?;
+    }
+    Ok(found)
 }
 
 fn placements<'a>(candidates: &'a Candidates, entry_index: usize) -> Result<Vec<Placement<'a>>> {
@@ -88,50 +142,13 @@ fn file_and_line(candidates: &Candidates, placement: &Placement) -> String {
     format!("{}:{line}", placement.path)
 }
 
-/// Refuses a required entry that matches nothing, and returns a remark for each optional one.
-fn check_unmatched(
-    candidates: &Candidates,
-    unmatched: &[usize],
-    matched_alternatives: &BTreeSet<&String>,
-) -> Result<Vec<String>> {
-    let mut remarks = Vec::new();
-    let mut errors = Vec::new();
-    for &index in unmatched {
-        let entry = &candidates.recipe.entries[index];
-        if entry.alternative.as_ref().is_some_and(|label| matched_alternatives.contains(label)) {
-            continue;
-        }
-        let what = match entry.phase.as_deref().or(entry.event.map(|event| event.name())) {
-            Some(name) => format!("{} {name}", entry.kind),
-            None => entry.kind.to_string(),
-        };
-        if entry.optional {
-            remarks.push(format!("{}: the optional {what} matches nothing", entry.location));
-        } else {
-            let why = why_unmatched(candidates, index)?;
-            errors.push(format!("{}: the {what} matches nothing: {why}", entry.location));
-        }
-    }
-    errors.truncate(MAX_LISTED_ERRORS);
-    ensure!(
-        errors.is_empty(),
-        "{}\nCorrect the recipe (`overlay-builder scan` lists the names), or set `optional = true`",
-        errors.join("\n")
-    );
-    Ok(remarks)
-}
-
 fn check_count(candidates: &Candidates, entry: &Entry, found: &[Placement]) -> Result<()> {
     let Some(count) = entry.count.filter(|&count| count != found.len()) else { return Ok(()) };
     let mut list = String::new();
     for placement in found.iter().take(MAX_LISTED_MATCHES) {
         list += &format!("\n  {} {}", file_and_line(candidates, placement), placement.function.name);
     }
-    bail!(
-        "{}: expected {count} match(es), found {}; correct `count` or narrow the entry:{list}",
-        entry.location,
-        found.len()
-    )
+    bail!("expected {count} match(es), found {}; correct `count` or narrow the entry:{list}", found.len())
 }
 
 /// Refuses two ranges of statements in one file that overlap, with neither inside the other.

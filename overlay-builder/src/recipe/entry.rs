@@ -8,7 +8,7 @@ use trace_runtime::__private::schema::{RowKind, is_reserved_field, is_reserved_p
 use trace_runtime::RequestEvent;
 
 use super::kind::Kind;
-use super::table::Table;
+use super::table::{Modules, Table};
 use crate::syntax::language::Language;
 
 /// Where in a function an entry goes.
@@ -26,6 +26,9 @@ pub(crate) struct Entry {
     /// Its file and line, for messages.
     #[serde(skip)]
     pub(crate) location: String,
+    /// It is left out, and named, if it does not fit.
+    #[serde(skip)]
+    pub(crate) is_lenient: bool,
     pub(crate) kind: Kind,
     pub(crate) language: Language,
     pub(crate) files: Vec<String>,
@@ -53,6 +56,14 @@ pub(crate) struct Entry {
     pub(crate) details: BTreeMap<&'static str, String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) parallel: Vec<(String, String)>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_outermost: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_after_chunk: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) between: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) modules: Option<Modules>,
 }
 
 fn event_name<S: Serializer>(event: &Option<RequestEvent>, serializer: S) -> Result<S::Ok, S::Error> {
@@ -60,7 +71,16 @@ fn event_name<S: Serializer>(event: &Option<RequestEvent>, serializer: S) -> Res
 }
 
 impl Entry {
-    pub(super) fn new(kind: Kind, table: Table, location: String) -> Result<Self> {
+    /// What a report calls it.
+    pub(crate) fn name(&self) -> String {
+        match (self.kind, &self.phase, self.event) {
+            (Kind::Probe | Kind::Note, Some(phase), _) => phase.clone(),
+            (kind, ..) if kind != Kind::Request => format!("{kind} {}", self.functions[0]),
+            (kind, _, event) => format!("{kind} {}", event.map_or("", RequestEvent::name)),
+        }
+    }
+
+    pub(super) fn new(kind: Kind, table: Table, location: String, is_built_in: bool) -> Result<Self> {
         table.refuse_keys_of_other_kinds(kind)?;
         ensure!(kind != Kind::Chunk || table.members.is_some(), "a [[chunk]] needs `members`");
         ensure!(!table.function.0.is_empty(), "`function` is an empty list; name a function");
@@ -73,6 +93,13 @@ impl Entry {
         ensure!(
             kind != Kind::Watch || language == Language::Python,
             "a [[watch]] is for Python; in Rust, a [[chunk]] with `when = \"false\"` is watched in the same way"
+        );
+        if language == Language::Rust {
+            table.refuse_python_keys(kind)?;
+        }
+        ensure!(
+            table.between.is_none() || table.after_chunk.is_none(),
+            "nothing is recorded inside an `after_chunk` probe, so it takes no `between`; remove one of them"
         );
         let optional_expression =
             |key, text: Option<String>| text.map(|text| expression(language, key, &text)).transpose();
@@ -95,8 +122,13 @@ impl Entry {
             _ => bail!("give only one of `call`, `after`, and `from` with its `to`"),
         };
         let each = table.each.map(|each| language.iteration(&each)).transpose();
+        let mut modules = table.modules;
+        if let Some(modules) = &mut modules {
+            modules.root = expression(language, "modules.root", &modules.root)?;
+        }
         Ok(Self {
             location,
+            is_lenient: is_built_in && kind != Kind::Chunk,
             kind,
             language,
             files,
@@ -117,6 +149,10 @@ impl Entry {
             event,
             details,
             parallel: named_expressions(language, table.parallel)?,
+            is_outermost: table.outermost.unwrap_or(false),
+            is_after_chunk: table.after_chunk.unwrap_or(false),
+            between: table.between.unwrap_or_default().0,
+            modules,
         })
     }
 }

@@ -21,7 +21,7 @@ const MAX_DEPTH: usize = 32;
 pub(super) fn load(reference: &str) -> Result<Recipe> {
     let mut loader = Loader::default();
     loader.add(Origin::of(reference, Path::new(""))?)?;
-    let Loader { name, description, package, mut entries, caches, .. } = loader;
+    let Loader { name, description, package, mut entries, caches, covers, .. } = loader;
     let package =
         package.with_context(|| format!("{reference} needs `package`: the crate or Python package"))?;
     let Some(first) = entries.first() else {
@@ -36,7 +36,7 @@ pub(super) fn load(reference: &str) -> Result<Recipe> {
         "{reference}: a [[cache]] is for Python engines; remove it"
     );
     entries.sort_by_key(|entry| entry.kind);
-    Ok(Recipe { name, description, package, language, entries, caches })
+    Ok(Recipe { name, description, package, language, entries, caches, covers })
 }
 
 /// One recipe file, as it is written.
@@ -119,6 +119,7 @@ struct Loader {
     package: Option<String>,
     entries: Vec<Entry>,
     caches: Vec<Cache>,
+    covers: Option<String>,
 }
 
 impl Loader {
@@ -144,7 +145,12 @@ impl Loader {
             }
         }
         self.reading.pop();
+        let is_built_in = matches!(origin, Origin::BuiltIn(_));
         self.finished.push(origin);
+        if is_built_in {
+            self.covers =
+                Some(format!("The built-in recipe {} is for: {}", document.name, document.description));
+        }
 
         self.name = document.name;
         self.description = document.description;
@@ -161,7 +167,8 @@ impl Loader {
         ] {
             for table in tables {
                 let location = location_of(table.span().start);
-                self.entries.push(Entry::new(kind, table.into_inner(), location.clone()).context(location)?);
+                let entry = Entry::new(kind, table.into_inner(), location.clone(), is_built_in);
+                self.entries.push(entry.context(location)?);
             }
         }
         for cache in document.cache {

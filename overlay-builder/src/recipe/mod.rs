@@ -30,6 +30,8 @@ pub struct Recipe {
     /// Sorted by kind, which is the order in which they nest.
     pub(crate) entries: Vec<Entry>,
     pub(crate) caches: Vec<Cache>,
+    /// A sentence on the releases that its built-in part is for, if it has one.
+    pub(crate) covers: Option<String>,
 }
 
 impl Recipe {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::kind::Kind;
 
@@ -51,6 +51,10 @@ pub(super) struct Table {
     pub(super) fields: Option<BTreeMap<String, String>>,
     pub(super) groups: Option<BTreeMap<String, String>>,
     pub(super) startup: Option<bool>,
+    pub(super) outermost: Option<bool>,
+    pub(super) after_chunk: Option<bool>,
+    pub(super) between: Option<OneOrMany>,
+    pub(super) modules: Option<Modules>,
     pub(super) event: Option<String>,
     id: Option<String>,
     prompt_tokens: Option<String>,
@@ -64,7 +68,32 @@ pub(super) struct Table {
     pub(super) parallel: Option<BTreeMap<String, String>>,
 }
 
+/// The PyTorch model whose modules a chunk times.
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Modules {
+    /// An expression.
+    pub(crate) root: String,
+    #[serde(default)]
+    pub(crate) standard_names: bool,
+    #[serde(default)]
+    pub(crate) attention_kernels: Vec<String>,
+}
+
 impl Table {
+    pub(super) fn refuse_python_keys(&self, kind: Kind) -> Result<()> {
+        for (key, is_given) in [
+            ("outermost", self.outermost.is_some()),
+            ("after_chunk", self.after_chunk.is_some()),
+            ("between", self.between.is_some()),
+            ("modules", self.modules.is_some()),
+            ("when", kind == Kind::Probe && self.when.is_some()),
+        ] {
+            ensure!(!is_given, "a {kind} takes no `{key}` in Rust; remove it");
+        }
+        Ok(())
+    }
+
     /// The expressions that fill in a request's or an engine's row, each with its kind of entry and its key.
     pub(super) fn details(&self) -> impl Iterator<Item = (Kind, &'static str, &String)> {
         let all = [
@@ -100,7 +129,11 @@ impl Table {
         only_for(&[Chunk, Watch], "groups", self.groups.is_some())?;
         only_for(&[Watch], "startup", self.startup.is_some())?;
         only_for(&[Probe, Chunk, Note], "fields", self.fields.is_some())?;
-        only_for(&[Chunk, Note, Request, Engine], "when", self.when.is_some())?;
+        only_for(&[Chunk, Probe, Note, Request, Engine], "when", self.when.is_some())?;
+        only_for(&[Probe, Chunk], "outermost", self.outermost.is_some())?;
+        only_for(&[Probe], "after_chunk", self.after_chunk.is_some())?;
+        only_for(&[Probe], "between", self.between.is_some())?;
+        only_for(&[Chunk], "modules", self.modules.is_some())?;
         only_for(&[Note, Request], "each", self.each.is_some())?;
         only_for(&[Request], "event", self.event.is_some())?;
         only_for(&[Engine], "parallel", self.parallel.is_some())?;

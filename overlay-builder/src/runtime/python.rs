@@ -17,6 +17,7 @@ pub(crate) fn files(
     wheel: Option<&Path>,
     overlay: &str,
     phases: &BTreeSet<&str>,
+    unfit: &BTreeSet<String>,
 ) -> Result<BTreeMap<String, Content>> {
     let mut files = match wheel {
         Some(wheel) => from_wheel(wheel)
@@ -32,7 +33,7 @@ pub(crate) fn files(
         "the Python runtime is not prefill_trace {}; {HOW_TO_GET_IT}",
         env!("CARGO_PKG_VERSION")
     );
-    let declaration = serde_json::json!({ overlay: phases }).to_string();
+    let declaration = serde_json::json!({ overlay: phases, "unfit": unfit }).to_string();
     files.insert(format!("{RUNTIME_FOLDER}probes.json"), Content::generated(declaration + "\n"));
     Ok(files)
 }

@@ -49,6 +49,7 @@ pub(super) fn is_carried(crate_name: &str) -> bool {
 pub(crate) fn files(
     overlay: &str,
     phases: &BTreeSet<&str>,
+    unfit: &BTreeSet<String>,
     crates: &BTreeMap<String, String>,
 ) -> Result<BTreeMap<String, Content>> {
     let mut files = BTreeMap::new();
@@ -61,7 +62,7 @@ pub(crate) fn files(
         add_sources(&mut files, &folder, &carried.source);
     }
     let built_in_file = format!("{RUNTIME_FOLDER}{RUNTIME_CRATE}/src/{}", built_in_path!());
-    files.insert(built_in_file, Content::generated(built_in(overlay, phases)?));
+    files.insert(built_in_file, Content::generated(built_in(overlay, phases, unfit)?));
     files.insert(CONFIG.into(), Content::generated(config(crates)));
     Ok(files)
 }
@@ -79,11 +80,13 @@ fn add_sources(files: &mut BTreeMap<String, Content>, crate_folder: &str, source
 }
 
 /// The runtime's own declaration, with the overlay's hash and probes as its value.
-fn built_in(overlay: &str, phases: &BTreeSet<&str>) -> Result<String> {
+fn built_in(overlay: &str, phases: &BTreeSet<&str>, unfit: &BTreeSet<String>) -> Result<String> {
     let declaration = BUILT_IN_SOURCE.lines().find_map(|line| line.strip_suffix(" = None;"));
     let declaration =
         declaration.context("the runtime has no constant for the overlay hash; report this as a bug")?;
-    Ok(format!("{declaration} = Some(({overlay:?}, &{:#?}));\n", Vec::from_iter(phases)))
+    let phases = Vec::from_iter(phases);
+    let unfit = Vec::from_iter(unfit);
+    Ok(format!("{declaration} = Some(({overlay:?}, &{phases:#?}, &{unfit:#?}));\n"))
 }
 
 /// Cargo takes these paths as relative to the folder above the file's own, which is the tree.
@@ -119,7 +122,7 @@ mod tests {
     #[test]
     fn the_hash_replaces_a_file_of_the_runtime() {
         assert!(CARRIED_CRATES[0].source.contains(built_in_path!()));
-        let files = files("c0ffee", &BTreeSet::from(["mlp"]), &BTreeMap::new()).unwrap();
+        let files = files("c0ffee", &BTreeSet::from(["mlp"]), &BTreeSet::new(), &BTreeMap::new()).unwrap();
         let file = &files[concat!(".prefill-trace/trace-runtime/src/", built_in_path!())];
         let text = std::str::from_utf8(&file.bytes).unwrap();
         assert!(

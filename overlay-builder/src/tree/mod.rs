@@ -39,13 +39,13 @@ impl Tree {
     /// Adds the recorder to an on tree. A Python tree takes it from `wheel`, or else from the
     /// package that was installed with this program.
     pub fn add_runtime(&mut self, wheel: Option<&Path>) -> Result<()> {
-        let Manifest { on, language, overlay, probes, .. } = &self.manifest;
+        let Manifest { on, language, overlay, probes, unfit, .. } = &self.manifest;
         let has_own_rows = |probe: &&ProbeRecord| matches!(probe.kind, Kind::Probe | Kind::Note);
         let phases: BTreeSet<_> = probes.iter().filter(has_own_rows).map(|probe| &*probe.phase).collect();
         let runtime = match (on, language) {
             (false, _) => BTreeMap::new(),
-            (true, Language::Python) => runtime::python::files(wheel, overlay, &phases)?,
-            (true, Language::Rust) => runtime::rust::files(overlay, &phases, &self.manifest.crates)?,
+            (true, Language::Python) => runtime::python::files(wheel, overlay, &phases, unfit)?,
+            (true, Language::Rust) => runtime::rust::files(overlay, &phases, unfit, &self.manifest.crates)?,
         };
         for path in runtime.keys().map(String::as_str).chain([MANIFEST, SUMS]) {
             ensure!(

@@ -61,6 +61,7 @@ pub(super) fn plan(recipe: &Recipe, sources: &Sources, on: bool) -> Result<Tree>
         recipe_sha256: recipe.hash()?,
         crates,
         probes: probes.collect(),
+        unfit: matches.unfit.clone(),
         files: files
             .iter()
             .map(|(path, base)| file_record(path, base, instrumented.get(path.as_str())))

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use trace_report::__private::{Excess, Finding};
 use trace_report::{
-    Growth, LaunchBound, Layer, PhaseSummary, Plans, Report, RequestPath, SlowChunk, Straggler,
+    Growth, LaunchBound, Layer, PhaseSummary, Plans, Report, RequestPath, SlowChunk, Straggler, Uncovered,
 };
 
 use super::figures::{counted, ms, owner, time_on};
@@ -38,9 +38,7 @@ pub(crate) fn findings(report: &Report) -> Vec<WordedFinding> {
             Finding::LaunchBound(worst) => ("launch_bound", launch_bound(worst)),
             Finding::SlowChunk(slow) => ("slow_chunk", slow_chunk(slow)),
             Finding::Planner(plans) => ("planner", planner(plans)),
-            Finding::Uncovered(total) => {
-                ("uncovered", format!("No probe covers {}.", self_time(report, total)))
-            }
+            Finding::Uncovered(time) => ("uncovered", uncovered(report, time)),
         };
         WordedFinding { kind, text }
     };
@@ -56,6 +54,30 @@ fn self_time(report: &Report, phase: &PhaseSummary) -> String {
         }
         None => format!("{amount} ms of {time}"),
     }
+}
+
+fn uncovered(report: &Report, time: &Uncovered) -> String {
+    let all_ms = time.chunk_ms + time.layer_ms + time.graph_replay_ms;
+    let was_compiled = report.skipped.iter().any(|skip| skip.reason == "torch_compile");
+    let advice = if time.graph_replay_ms > all_ms / 2.0 {
+        "Most of it is inside CUDA graphs. To see it, run without graphs for prefill, as with vLLM's --enforce-eager."
+    } else if !report.unfit_probes.is_empty() {
+        "Some probes of the recipe do not fit this release of the engine. Use one that `overlay-builder recipes` \
+         lists, or extend the recipe."
+    } else if was_compiled {
+        "torch.compile removed some probes. To see it, run the model uncompiled."
+    } else if time.layer_ms > all_ms / 2.0 {
+        "Most of it is inside the layers. To see it, add probes for what a layer calls, or run it uncompiled."
+    } else {
+        "To see it, add probes for what the step calls; `overlay-builder scan` lists the places. In PyTorch, \
+         `--recipe torch` times every block that is not compiled."
+    };
+    format!(
+        "No probe covers {} ms, {:.0}% of the chunks' {}. {advice}",
+        ms(all_ms),
+        time.percent,
+        time_on(time.clock)
+    )
 }
 
 fn request(path: &RequestPath) -> String {

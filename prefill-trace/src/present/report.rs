@@ -292,7 +292,8 @@ fn untimed_probes(document: &mut Document, report: &Report) {
         report.skipped.iter().filter(|skip| skip.reason == reason).map(|skip| &skip.phase).collect()
     };
     let is_unexplained = |phase: &&String| report.skipped.iter().all(|skip| skip.phase != **phase);
-    let lists: [(&str, Vec<_>); 3] = [
+    let lists: [(&str, Vec<_>); 4] = [
+        ("Probes that do not fit this release of the engine", report.unfit_probes.iter().collect()),
         ("Compiled away by torch.compile", skipped("torch_compile")),
         ("Not timed inside a CUDA graph capture", skipped("graph_capture")),
         ("Probes that never fired", report.never_fired.iter().filter(is_unexplained).collect()),

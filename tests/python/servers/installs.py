@@ -1,5 +1,6 @@
-"""Installs vLLM and SGLang for a CPU, and makes the small model that both serve."""
+"""Installs vLLM and SGLang for a CPU, and makes the small models that both serve."""
 
+import hashlib
 import json
 import shutil
 import tempfile
@@ -90,3 +91,34 @@ def _first_heads(name, weight):
     if "k_proj" in name or "v_proj" in name:
         return weight[: KEY_HEADS * HEAD_SIZE]
     return weight[:, : QUERY_HEADS * HEAD_SIZE] if "o_proj" in name else weight
+
+
+SIZES = {"hidden_size": 512, "intermediate_size": 1536, "num_hidden_layers": LAYERS, "vocab_size": 49152}
+SIZES |= {"num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": HEAD_SIZE}
+EXPERTS = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 512}
+RANDOM_MODELS = {
+    "moe": ("qwen3_moe", SIZES | EXPERTS),
+    # Three layers of linear attention, and then one of full attention.
+    "hybrid": (
+        "qwen3_next",
+        SIZES | EXPERTS | {"linear_num_key_heads": 4, "linear_num_value_heads": 8},
+    ),
+}
+
+
+def random_model(kind):
+    """A model with random weights, and the tokenizer of `model`."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+    architecture, sizes = RANDOM_MODELS[kind]
+    folder = CACHE / f"{architecture}-{hashlib.sha256(repr(sizes).encode()).hexdigest()[:8]}"
+    if not folder.exists():
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            made = Path(scratch, "model")
+            torch.manual_seed(0)
+            config = AutoConfig.for_model(architecture, tie_word_embeddings=False, **sizes)
+            AutoModelForCausalLM.from_config(config).save_pretrained(made)
+            AutoTokenizer.from_pretrained(model()).save_pretrained(made)
+            made.rename(folder)
+    return folder

@@ -27,8 +27,8 @@ class Engine:
     ready_line: str
 
 
-def vllm(port, ranks):
-    words = [installs.vllm() / "vllm", "serve", installs.model(), "--port", port, "--dtype=float32"]
+def vllm(port, ranks, model):
+    words = [installs.vllm() / "vllm", "serve", model, "--port", port, "--dtype=float32"]
     words += [f"--tensor-parallel-size={ranks}", f"--max-num-batched-tokens={TOKEN_BUDGET}"]
     words += ["--max-model-len=2048", "--max-num-seqs=8", "--enforce-eager", "--enable-prompt-tokens-details"]
     variables = {
@@ -40,8 +40,8 @@ def vllm(port, ranks):
     return Engine("vllm", words, variables, "Application startup complete")
 
 
-def sglang(port, ranks):
-    words = [installs.sglang() / "python", "-m", "sglang.launch_server", "--model-path", installs.model()]
+def sglang(port, ranks, model):
+    words = [installs.sglang() / "python", "-m", "sglang.launch_server", "--model-path", model]
     words += ["--port", port, "--device=cpu", "--dtype=float32", f"--tp-size={ranks}"]
     words += ["--attention-backend=torch_native", "--sampling-backend=pytorch", "--grammar-backend=none"]
     words += ["--disable-overlap-schedule", "--max-total-tokens=16384", "--context-length=2048"]
@@ -68,12 +68,12 @@ def wait_until(look, what):
 class Server:
     """One launch. Traced launches that are given the same `folder` are restarts of each other."""
 
-    def __init__(self, make_engine, folder, *, traced=True, ranks=2, options=(), **variables):
+    def __init__(self, make_engine, folder, *, traced=True, ranks=2, model=None, options=(), **variables):
         self.port = _free_port()
         self.traces = folder / "traces"
         self.caches = folder / "caches"
         self.log_file = folder / f"server-{self.port}.log"
-        self.engine = make_engine(self.port, ranks)
+        self.engine = make_engine(self.port, ranks, model or installs.model())
         words = [*self.engine.words, "--host=127.0.0.1", f"--served-model-name={MODEL_NAME}", *options]
         variables = {
             "DO_NOT_TRACK": 1,
@@ -145,6 +145,9 @@ class Server:
 
     def watch(self, *options):
         return json.loads(command("prefill-trace", "watch", self.traces, "--once", "--json", *options).stdout)
+
+    def report(self, *options):
+        return json.loads(command("prefill-trace", "report", self.traces, "--json", *options).stdout)
 
     def requests(self, *options):
         return json.loads(command("prefill-trace", "requests", self.traces, "--json", *options).stdout)

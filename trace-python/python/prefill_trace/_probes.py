@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
-from . import _caches, _native
-from ._torch import compiled_away, is_compiling
+from . import _batches, _caches, _modules, _native
+from ._torch import compiled_away, compiled_step, is_compiling
 
 T = TypeVar("T")
 Lazy = Callable[[], object] | None
@@ -16,6 +16,9 @@ Table = dict[str, Callable[[], object]]
 
 # A front end is never compiled, and the guard against that would double what a request's rows cost.
 request = _native.request_probe
+
+# For the expressions of the built-in recipes.
+batches = _batches
 
 
 def overlay(overlay_hash: str, caches: Sequence[tuple[str, str, list[str]]] = ()) -> None:
@@ -30,22 +33,27 @@ def overlay(overlay_hash: str, caches: Sequence[tuple[str, str, list[str]]] = ()
 
 @functools.cache
 def _declare(overlay_hash: str) -> None:
-    probes = _native.contained("reading the overlay's list of probes", lambda: _probes_of(overlay_hash))
-    _native.declare_overlay(overlay_hash, probes or [])
+    listed = _native.contained("reading the overlay's list of probes", lambda: _listed(overlay_hash)) or {}
+    _native.declare_overlay(overlay_hash, listed.get(overlay_hash, []), listed.get("unfit", []))
 
 
-def _probes_of(overlay_hash: str) -> list[str]:
+def _listed(overlay_hash: str) -> dict[str, list[str]]:
     path = os.path.join(os.path.dirname(__file__), "probes.json")
     # It is absent if the package came from the wheel, not from the tree. The hash still names the overlay.
     if not os.path.exists(path):
-        return []
+        return {}
     with open(path, encoding="utf-8") as file:
-        return list(json.load(file).get(overlay_hash, []))
+        listed: dict[str, list[str]] = json.load(file)
+    return listed if overlay_hash in listed else {}
 
 
-def span(phase: str, fields: Table | None = None, stream: Lazy = None) -> AbstractContextManager[Any]:
+def span(
+    phase: str, fields: Table | None = None, stream: Lazy = None, **rules: object
+) -> AbstractContextManager[Any]:
     if is_compiling():
         return compiled_away(phase)
+    if rules:
+        return _native.ruled_span(phase, fields, stream, **rules)
     return _native.span(phase, fields, stream, True)
 
 
@@ -55,10 +63,20 @@ def chunk(
     stream: Lazy = None,
     when: Lazy = None,
     groups: Table | None = None,
+    outermost: bool = False,
+    modules: tuple[Callable[[], object], bool, tuple[str, ...]] | None = None,
 ) -> AbstractContextManager[Any]:
     if is_compiling():
-        return compiled_away("chunk.total")
-    return _native.chunk(members, fields, stream, when, groups, True)
+        return compiled_step(outermost)
+    # Such a chunk may be reached where nothing is stepping, as in a data loader. That must not become a rank.
+    if outermost and (not _native.is_active() or _native.is_in_step() or not _holds(when)):
+        return nullcontext()
+    probes = modules and functools.partial(_modules.probes, *modules)
+    return _native.chunk(members, fields, stream, when, groups, True, probes)
+
+
+def _holds(when: Lazy) -> bool:
+    return when is None or bool(_native.contained("`when` of a chunk", lambda: bool(when())))
 
 
 def watch(phase: str, startup: bool = False, groups: Table | None = None) -> AbstractContextManager[Any]:

@@ -1,6 +1,7 @@
 """Asks PyTorch for things only if the engine has imported it, and never starts CUDA."""
 
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
 from . import _native
@@ -33,6 +34,27 @@ def compiled_away(phase: str) -> AbstractContextManager[None]:
     _declare_compiled_away(phase)
     # The compiler knows a new one of these, but not a shared one.
     return nullcontext()
+
+
+def _declare_compiled_step(is_outermost: bool) -> bool:
+    if not (is_outermost and _native.is_in_step()):
+        _native.declare_compiled_away("chunk.total")
+    return True
+
+
+_declare_compiled_step._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def compiled_step(is_outermost: bool) -> AbstractContextManager[None]:
+    """`compiled_away` for a chunk. One that would have been left out anyway is no loss."""
+    _declare_compiled_step(is_outermost)
+    return nullcontext()
+
+
+def hide_frames_from_compiler(function: Callable[..., object]) -> None:
+    """Keeps torch.compile from starting a graph at this function. It still traces through it."""
+    if frames := _modules.get("torch._dynamo.eval_frame"):
+        frames.skip_code(function.__code__)
 
 
 def current_stream() -> int | None:

@@ -16,6 +16,7 @@ use trace_runtime::__private::{
 use trace_runtime::{Member, Stream};
 
 use super::innermost::{self, Innermost};
+use super::modules::Attached;
 use crate::errors::{contained, contained_when_serving, evaluate, or_else};
 use crate::{hooks, values};
 
@@ -32,6 +33,8 @@ pub(crate) struct Batch {
     pub(crate) members: Py<PyAny>,
     pub(crate) when: Option<Py<PyAny>>,
     pub(crate) groups: Option<Py<PyDict>>,
+    /// A lambda that gives the probes for a model's modules.
+    pub(crate) modules: Option<Py<PyAny>>,
 }
 
 pub(crate) struct Watched {
@@ -127,23 +130,41 @@ impl Details {
         innermost: &Innermost<'_>,
         phase: &str,
     ) -> PyResult<Option<OpenSpan>> {
-        let Some(mut builder) = self.builder(py, innermost, phase)? else {
+        let Some(builder) = self.builder(py, innermost, phase)? else {
             return Ok(innermost.with_context(|outer| watch_collective(outer, phase)));
         };
+        self.start(py, builder, phase)
+    }
+
+    pub(crate) fn start_after_chunk(
+        &self,
+        py: Python<'_>,
+        innermost: &Innermost<'_>,
+        phase: &str,
+    ) -> PyResult<Option<OpenSpan>> {
+        let Some(mut builder) = innermost.with_context(|outer| SpanBuilder::after_chunk(outer, phase)) else {
+            return Ok(None);
+        };
+        let add = |name: &str, value: Value<'_>| builder.field(name, &value);
+        self.visit_fields(py, phase, RowKind::Span, Some(add))?;
+        self.start(py, builder, phase)
+    }
+
+    fn start(&self, py: Python<'_>, mut builder: SpanBuilder, phase: &str) -> PyResult<Option<OpenSpan>> {
         if builder.wants_stream() {
             builder.stream(&self.stream(py, phase)?);
         }
         builder.start().map(Some).map_err(|refusal| PyRuntimeError::new_err(refusal.to_string()))
     }
 
-    pub(crate) fn start_chunk(
+    pub(super) fn start_chunk(
         &self,
         py: Python<'_>,
         innermost: &Innermost<'_>,
         batch: &Batch,
-    ) -> PyResult<Option<OpenSpan>> {
+    ) -> PyResult<(Option<OpenSpan>, Option<Attached>)> {
         self.visit_fields(py, CHUNK, RowKind::ChunkBegin, None::<fn(&str, Value<'_>)>)?;
-        let Some(mut builder) = ChunkBuilder::new(None) else { return Ok(None) };
+        let Some(mut builder) = ChunkBuilder::new(None) else { return Ok((None, None)) };
         let members = self.members(py, batch)?;
         let is_skipped = members.is_none();
         builder.members(members.unwrap_or_default());
@@ -155,14 +176,18 @@ impl Details {
             declare_groups(groups.bind(py), is_timed)?;
         }
         if is_skipped {
-            return Ok(innermost.with_context(|outer| watch(outer, CHUNK_SKIPPED, false)));
+            return Ok((innermost.with_context(|outer| watch(outer, CHUNK_SKIPPED, false)), None));
         }
+        let mut attached = None;
         if is_timed {
             let add = |name: &str, value: Value<'_>| builder.field(name, &value);
             self.visit_fields(py, CHUNK, RowKind::ChunkBegin, Some(add))?;
             builder.stream(&self.stream(py, CHUNK)?);
+            if let Some(modules) = &batch.modules {
+                attached = self.evaluate("modules", CHUNK, modules.bind(py), Attached::new)?;
+            }
         }
-        Ok(Some(builder.start()))
+        Ok((Some(builder.start()), attached))
     }
 
     /// `None` if `when` leaves the step out, or if a lambda failed.

@@ -114,7 +114,7 @@ impl<'py> Innermost<'py> {
     }
 
     /// The context's scope is the inner one only if it opened inside the generator's.
-    fn scope(&self) -> Option<&Bound<'py, Scope>> {
+    pub(super) fn scope(&self) -> Option<&Bound<'py, Scope>> {
         let is_inner = |scope: &&Bound<'_, Scope>| {
             self.in_generator.is_none() || scope.borrow().links.generator_scope == self.generator_address()
         };

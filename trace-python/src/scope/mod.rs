@@ -2,9 +2,12 @@
 //! code can run.
 //!
 //! Entering one finds the `innermost` open scope, and has `describe` evaluate its fields and start it.
+//! `rules` has what else a recipe can say of a span, and `modules` has a chunk's probes on a model.
 
 pub(crate) mod describe;
 pub(crate) mod innermost;
+mod modules;
+mod rules;
 pub(crate) mod timed;
 
 use pyo3::exceptions::{PyGeneratorExit, PyRuntimeError};
@@ -15,11 +18,13 @@ use trace_runtime::__private::{OpenSpan, SpanContext, is_active};
 
 use crate::errors::contained_when_serving;
 use describe::{Batch, Details, Watched, start_watch};
-use innermost::Links;
+use innermost::{Innermost, Links};
+use modules::Attached;
+use rules::{Between, Rules};
 
 /// What entering a scope will do.
 enum Plan {
-    Span(Py<PyString>, Details),
+    Span(Py<PyString>, Details, Option<Box<Rules>>),
     Chunk(Batch, Details),
     Watch(Watched),
     Execution,
@@ -37,6 +42,16 @@ pub(crate) struct Scope {
     is_execution: bool,
     /// The chunk that `begin` opened in this execution.
     begun: Option<Py<Scope>>,
+    /// A span's phase.
+    phase: Option<Py<PyString>>,
+    /// Whether it is a chunk, timed or not.
+    is_step: bool,
+    /// What runs inside it is not told of it.
+    is_leaf: bool,
+    between: Option<Box<Between>>,
+    /// The scope that goes on when this one closes.
+    interrupted: Option<Py<Scope>>,
+    modules: Option<Attached>,
 }
 
 impl Scope {
@@ -58,7 +73,7 @@ impl Scope {
         };
         opened.or_else(|error| {
             let what = match &plan {
-                Some(Plan::Span(phase, _)) => format!("the span `{}`", phase.bind(py).to_string_lossy()),
+                Some(Plan::Span(phase, ..)) => format!("the span `{}`", phase.bind(py).to_string_lossy()),
                 Some(Plan::Chunk(..)) => "a chunk".into(),
                 _ => "a `with` block".into(),
             };
@@ -73,24 +88,64 @@ impl Scope {
     ) -> PyResult<()> {
         let py = scope.py();
         let innermost = innermost::find(py)?;
-        let span = match plan {
-            Plan::Span(phase, details) => details.start_span(py, &innermost, phase.bind(py).to_str()?)?,
-            Plan::Chunk(batch, details) => details.start_chunk(py, &innermost, batch)?,
-            Plan::Watch(watched) => start_watch(py, &innermost, watched)?,
-            Plan::Join(context) => context.as_deref().cloned().map(OpenSpan::entering),
-            Plan::Execution => innermost.with_context(|context| context.cloned()).map(OpenSpan::entering),
+        let holding = |span| Self { span, ..Self::default() };
+        let mut state = match plan {
+            Plan::Span(phase, details, rules) => {
+                Self::start_span(&innermost, phase.bind(py), details, rules.as_deref())?
+            }
+            Plan::Chunk(batch, details) => {
+                let (span, modules) = details.start_chunk(py, &innermost, batch)?;
+                Self { modules, is_step: true, ..holding(span) }
+            }
+            Plan::Watch(watched) => holding(start_watch(py, &innermost, watched)?),
+            Plan::Join(context) => holding(context.as_deref().cloned().map(OpenSpan::entering)),
+            Plan::Execution => {
+                let span = innermost.with_context(|context| context.cloned()).map(OpenSpan::entering);
+                Self { is_execution: true, ..holding(span) }
+            }
         };
-        let is_execution = matches!(plan, Plan::Execution);
-        if span.is_none() && !is_execution {
+        if state.span.is_none() && !state.is_execution {
             return Ok(());
         }
         let generator = generator()?;
-        *scope.borrow_mut() = Self { span, is_execution, is_open: true, ..Self::default() };
+        let is_leaf = state.is_leaf;
+        state.is_open = true;
+        *scope.borrow_mut() = state;
+        if is_leaf {
+            return Ok(());
+        }
         let pushed = innermost.push(scope, generator);
         if pushed.is_err() {
             Self::close(scope, true);
         }
         pushed
+    }
+
+    fn start_span(
+        innermost: &Innermost<'_>,
+        phase: &Bound<'_, PyString>,
+        details: &Details,
+        rules: Option<&Rules>,
+    ) -> PyResult<Self> {
+        let py = phase.py();
+        let mut state = Self::default();
+        if let Some(rules) = rules {
+            if !rules.allow(innermost, phase)? {
+                return Ok(state);
+            }
+            state.is_leaf = rules.follows_chunk
+                && !innermost.with_context(|outer| outer.is_some_and(SpanContext::is_in_chunk));
+        }
+        let name = phase.to_str()?;
+        state.phase = Some(phase.clone().unbind());
+        state.interrupted = rules::interrupt(innermost, name).map(Bound::unbind);
+        state.between = rules.and_then(|rules| Between::new(py, rules, innermost));
+        state.span = if state.is_leaf {
+            details.start_after_chunk(py, innermost, name)?
+        } else {
+            details.start_span(py, innermost, name)?
+        };
+        Ok(state)
     }
 
     fn close(scope: &Bound<'_, Self>, failed: bool) {
@@ -101,13 +156,20 @@ impl Scope {
         state.is_open = false;
         let span = state.span.take();
         let begun = state.begun.take();
+        let interrupted = state.interrupted.take().filter(|_| !failed);
+        let modules = state.modules.take();
         drop(state);
         if let Some(chunk) = begun {
             Self::close(chunk.bind(scope.py()), failed);
         }
+        let resuming = interrupted.and_then(|outer| Some((outer, span.as_ref()?.context()?.clone())));
         if let Some(span) = span {
             span.end(failed);
         }
+        if let Some((outer, context)) = resuming {
+            rules::resume(outer.bind(scope.py()), &context);
+        }
+        drop(modules);
         innermost::pop(scope);
     }
 }
@@ -133,6 +195,12 @@ impl Scope {
             Self::close(scope, failed);
         }
         false
+    }
+
+    /// Whether it was timed as what lies between some phases, and none of them ran.
+    #[getter]
+    fn was_never_interrupted(&self) -> bool {
+        self.between.as_ref().is_some_and(|between| !between.was_interrupted)
     }
 
     /// A handle by which other threads join this chunk or span.
@@ -173,10 +241,33 @@ pub(crate) fn span(
         return Ok(INERT.get_or_try_init(py, || Py::new(py, Scope::default()))?.clone_ref(py));
     }
     let details = Details { fields: fields.map(|fields| fields.clone().unbind()), stream, is_lazy };
-    Py::new(py, Scope::planned(Plan::Span(phase.clone().unbind(), details)))
+    Py::new(py, Scope::planned(Plan::Span(phase.clone().unbind(), details, None)))
+}
+
+/// A recipe's span, with the keys of `Rules`.
+#[pyfunction]
+#[pyo3(signature = (phase, fields, stream, /, when=None, outermost=false, after_chunk=false, between=Vec::new()))]
+pub(crate) fn ruled_span(
+    phase: Py<PyString>,
+    fields: Option<Py<PyDict>>,
+    stream: Option<Py<PyAny>>,
+    when: Option<Py<PyAny>>,
+    outermost: bool,
+    after_chunk: bool,
+    between: Vec<Py<PyString>>,
+) -> Scope {
+    let rules = Rules { when, is_outermost: outermost, follows_chunk: after_chunk, between };
+    Scope::planned(Plan::Span(phase, Details { fields, stream, is_lazy: true }, Some(Box::new(rules))))
+}
+
+/// Whether the caller is inside a chunk, timed or not.
+#[pyfunction]
+pub(crate) fn is_in_step(py: Python<'_>) -> PyResult<bool> {
+    Ok(innermost::find(py)?.scopes().any(|scope| scope.borrow().is_step))
 }
 
 #[pyfunction]
+#[pyo3(signature = (members, fields, stream, when, groups, is_lazy, modules=None))]
 pub(crate) fn chunk(
     members: Py<PyAny>,
     fields: Option<Py<PyDict>>,
@@ -184,8 +275,9 @@ pub(crate) fn chunk(
     when: Option<Py<PyAny>>,
     groups: Option<Py<PyDict>>,
     is_lazy: bool,
+    modules: Option<Py<PyAny>>,
 ) -> Scope {
-    Scope::planned(Plan::Chunk(Batch { members, when, groups }, Details { fields, stream, is_lazy }))
+    Scope::planned(Plan::Chunk(Batch { members, when, groups, modules }, Details { fields, stream, is_lazy }))
 }
 
 #[pyfunction]

@@ -2,6 +2,7 @@
 
 pub(crate) mod batches;
 pub(crate) mod collectives;
+pub(crate) mod coverage;
 pub(crate) mod growth;
 pub(crate) mod omissions;
 pub(crate) mod phases;

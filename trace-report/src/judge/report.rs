@@ -1,11 +1,12 @@
 //! What stands out in a report.
 
-use trace_runtime::__private::schema::phase::CHUNK_TOTAL;
+use trace_runtime::__private::schema::phase::{CHUNK_TOTAL, GRAPH_REPLAY, LAYER};
 
 pub use super::peers::Excess;
 use super::peers::{excesses, largest};
 use super::requests::{largest_part, mostly_waited};
 use crate::analysis::collectives::Straggler;
+use crate::analysis::coverage::Uncovered;
 use crate::analysis::growth::Growth;
 use crate::analysis::phases::PhaseSummary;
 use crate::analysis::rates::LaunchBound;
@@ -20,7 +21,9 @@ use crate::report::{FirstTokens, Report};
 /// Less of the chunks' time than this is not worth a finding.
 const NOTABLE_SHARE: f64 = 0.02;
 /// More of the chunks' time than this should have a probe.
-const MAX_UNCOVERED_SHARE: f64 = 0.1;
+const MAX_UNCOVERED_PERCENT: f64 = 10.0;
+/// From here on it could hide the answer, so it is said before any other finding.
+const MUCH_UNCOVERED_PERCENT: f64 = 25.0;
 /// A long wait is at least this much of the median time to first token.
 const LONG_WAIT_SHARE: f64 = 0.5;
 /// A slow layer is past both: these multiples of the other layers' self time, and of their median span.
@@ -57,8 +60,8 @@ pub enum Finding<'a> {
     SlowChunk(&'a SlowChunk),
     /// The indexer's planner had to split or overflow.
     Planner(Plans),
-    /// Much of `chunk.total` is its own self time.
-    Uncovered(&'a PhaseSummary),
+    /// Much of the chunks' time is in no phase.
+    Uncovered(&'a Uncovered),
 }
 
 /// At most one of each kind.
@@ -66,7 +69,10 @@ pub fn findings(report: &Report) -> Vec<Finding<'_>> {
     // The GPU's phases come first, and its clock tells most.
     let clock = report.phases.first().map_or(Clock::Host, |phase| phase.clock);
     let judge = Judge { report, clock };
+    let uncovered = report.uncovered.as_ref().filter(|uncovered| uncovered.percent > MAX_UNCOVERED_PERCENT);
+    let is_much = |uncovered: &&Uncovered| uncovered.percent >= MUCH_UNCOVERED_PERCENT;
     let all = [
+        uncovered.filter(is_much).map(Finding::Uncovered),
         judge.all_requests().map(|all| Finding::FirstTokens(&all.summary)),
         judge.slowest_request().map(Finding::SlowestRequest),
         judge.longest_wait(),
@@ -79,7 +85,7 @@ pub fn findings(report: &Report) -> Vec<Finding<'_>> {
         judge.launch_bound(),
         report.slow_chunks.first().map(Finding::SlowChunk),
         judge.planner(),
-        judge.uncovered(),
+        uncovered.filter(|uncovered| !is_much(uncovered)).map(Finding::Uncovered),
     ];
     all.into_iter().flatten().collect()
 }
@@ -131,7 +137,8 @@ impl<'a> Judge<'a> {
     }
 
     fn costliest_phase(&self) -> Option<Finding<'a>> {
-        let probes = self.phases().filter(|phase| phase.phase != CHUNK_TOTAL);
+        let probes =
+            self.phases().filter(|phase| ![CHUNK_TOTAL, LAYER, GRAPH_REPLAY].contains(&&*phase.phase));
         probes.max_by(|a, b| a.self_ms.total_cmp(&b.self_ms)).map(Finding::CostliestPhase)
     }
 
@@ -188,10 +195,5 @@ impl<'a> Judge<'a> {
         let plans = self.report.plans?;
         let events = plans.workspace_exceeded + plans.workspace_group_split + plans.query_subchunked;
         (events > 0).then_some(Finding::Planner(plans))
-    }
-
-    fn uncovered(&self) -> Option<Finding<'a>> {
-        let total = self.phases().find(|phase| phase.phase == CHUNK_TOTAL)?;
-        (total.self_ms > MAX_UNCOVERED_SHARE * total.total_ms).then_some(Finding::Uncovered(total))
     }
 }

@@ -27,6 +27,7 @@ pub(crate) struct Open {
     pub(crate) groups: BTreeMap<String, u32>,
     pub(crate) overlay: Option<String>,
     pub(crate) probes: Vec<String>,
+    pub(crate) pt_unfit: Vec<String>,
     pub(crate) flight: Option<PathBuf>,
     pub(crate) segment: u64,
     /// In earlier segments.

@@ -17,6 +17,8 @@ pub(crate) struct Name(pub(crate) u32);
 
 impl Name {
     pub(crate) const CHUNK_TOTAL: Self = Self(0);
+    pub(crate) const LAYER: Self = Self(1);
+    pub(crate) const GRAPH_REPLAY: Self = Self(2);
 }
 
 pub(crate) struct Names {
@@ -27,7 +29,9 @@ pub(crate) struct Names {
 impl Default for Names {
     fn default() -> Self {
         let mut names = Self { texts: Vec::new(), numbers: HashMap::default() };
-        names.intern(phase::CHUNK_TOTAL);
+        for known in [phase::CHUNK_TOTAL, phase::LAYER, phase::GRAPH_REPLAY] {
+            names.intern(known);
+        }
         names
     }
 }

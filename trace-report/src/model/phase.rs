@@ -74,6 +74,11 @@ impl PhaseKey {
         self.phase() == Name::CHUNK_TOTAL
     }
 
+    /// Whether it only holds other work, so that its own time is in no phase.
+    pub(crate) fn is_container(self) -> bool {
+        matches!(self.phase(), Name::CHUNK_TOTAL | Name::LAYER | Name::GRAPH_REPLAY)
+    }
+
     /// A small number, for tables by key.
     pub(crate) fn index(self) -> usize {
         self.0 as usize
@@ -89,6 +94,8 @@ pub(crate) struct PhaseStats {
     pub(crate) self_ms: f64,
     /// The part of `total_ms` in chunks whose `chunk.total` is on the same clock.
     pub(crate) in_chunks_ms: f64,
+    /// The part of `self_ms` in such chunks that no named phase encloses.
+    pub(crate) uncovered_ms: f64,
     pub(crate) launch_bound: usize,
     pub(crate) launch_bound_self_ms: f64,
 }

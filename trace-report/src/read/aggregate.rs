@@ -35,7 +35,7 @@ pub(super) fn aggregate(
     let total = spans.iter().position(|span| span.key.is_chunk_total());
     let chunk_clock = total.map(|total| spans[total].key.clock());
     tree.rebuild(spans, total);
-    tree.walk(spans, |Visit { span, is_outermost, self_ms }| {
+    tree.walk(spans, |Visit { span, is_outermost, self_ms, is_uncovered }| {
         let total_ms = if is_outermost { span.ms } else { 0.0 };
         // Much faster than `entry` alone.
         let stats = match stats.get_mut(&(span.key, span.layer)) {
@@ -45,6 +45,9 @@ pub(super) fn aggregate(
         add_span(stats, span, total_ms, self_ms);
         if chunk_clock == Some(span.key.clock()) {
             stats.in_chunks_ms += total_ms;
+            if is_uncovered {
+                stats.uncovered_ms += self_ms;
+            }
         }
 
         let index = *sum_indices.entry(span.key).get_or_insert(sums.len() as u32) as usize;

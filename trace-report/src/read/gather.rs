@@ -90,10 +90,12 @@ impl<'a> Gatherer<'a> {
     #[inline]
     pub(super) fn add(&mut self, row: &Row, shared: &mut Shared) {
         let chunk = match row.body {
+            // Its chunk may be in a segment that has expired, and is then no hole.
+            Body::Span(Span { is_after_chunk: true, .. }, _) => self.known_chunk(row),
             Body::Span(..) | Body::Note(..) | Body::Begin { .. } | Body::End { .. } => {
                 self.find_or_add_chunk(row, shared)
             }
-            _ => row.step.and_then(|step| self.index_of_step.get(&step).copied()),
+            _ => self.known_chunk(row),
         };
         let scratch = &mut shared.scratch;
         if let Body::Open(open) = &row.body {
@@ -142,6 +144,10 @@ impl<'a> Gatherer<'a> {
             (Body::Begin { .. } | Body::End { .. } | Body::Open(_), _) => {}
             (Body::Idle(_) | Body::Engine(_) | Body::Other, _) => {}
         }
+    }
+
+    fn known_chunk(&self, row: &Row) -> Option<usize> {
+        self.index_of_step.get(&row.step?).copied()
     }
 
     fn is_in_window(&self, host_ns: u64) -> bool {
@@ -220,8 +226,8 @@ impl<'a> Gatherer<'a> {
             }
         };
         let was_pending = match chunk {
-            Some(index) => self.update_pending(index, scratch, add),
-            None => false,
+            Some(index) if !span.is_after_chunk => self.update_pending(index, scratch, add),
+            _ => false,
         };
         // This includes a span that another thread started after its chunk had been counted.
         if !was_pending && is_selected {

@@ -36,6 +36,7 @@ struct Node {
     first_child: Option<u32>,
     next_sibling: Option<u32>,
     is_visited: bool,
+    is_uncovered: bool,
     /// Their times, added up.
     children_ms: f64,
     /// The length of the union of their intervals.
@@ -76,6 +77,8 @@ pub(super) struct Visit<'a> {
     /// Whether no span of its own phase encloses it.
     pub(super) is_outermost: bool,
     pub(super) self_ms: f64,
+    /// Whether it and every span around it only hold other work.
+    pub(super) is_uncovered: bool,
 }
 
 impl SpanTree {
@@ -131,10 +134,13 @@ impl SpanTree {
                 if let Some(index) = unvisited {
                     spans[index].layer = spans[index].layer.or_else(|| spans[*ancestors.last()?].layer);
                     let span = &spans[index];
+                    let is_uncovered = span.key.is_container()
+                        && ancestors.last().is_none_or(|&parent| self.nodes[parent].is_uncovered);
                     let node = &mut self.nodes[index];
+                    node.is_uncovered = is_uncovered;
                     let depth = self.depths.entry(span.key);
                     let self_ms = (span.ms - node.covered_ms()).max(0.0);
-                    visit(Visit { span, is_outermost: *depth == 0, self_ms });
+                    visit(Visit { span, is_outermost: *depth == 0, self_ms, is_uncovered });
                     *depth += 1;
                     node.is_visited = true;
                     next = node.first_child;
@@ -162,6 +168,7 @@ mod tests {
             layer: None,
             group: None,
             failed: false,
+            is_after_chunk: false,
             is_synchronizing: false,
             event: Some(event),
             parent,

@@ -8,6 +8,7 @@ use trace_runtime::__private::schema::phase;
 
 use crate::analysis::batches::batches;
 use crate::analysis::collectives::{Collective, Straggler, Waits, waits};
+use crate::analysis::coverage::{Uncovered, uncovered};
 use crate::analysis::growth::{Growth, growth};
 use crate::analysis::phases::{HeatCell, LayerPhases, PhaseSummary, PhaseTable, RankPhases, chunk_ms};
 use crate::analysis::prefix::PrefixRange;
@@ -54,6 +55,12 @@ pub struct Report {
     pub chunks: usize,
     /// The time of `chunk.total` on each clock that has any, whichever phases are shown.
     pub chunk_ms: BTreeMap<Clock, f64>,
+    /// The share of the chunks' time that is in no phase, or only in `layer` or `graph.replay`.
+    pub uncovered_percent: Option<f64>,
+    /// Where that time is.
+    pub uncovered: Option<Uncovered>,
+    /// The entries of a built-in recipe that found no place in this release of the engine.
+    pub unfit_probes: Vec<String>,
     /// Where the requests' time went, if the trace has request rows.
     pub time_to_first_token: Option<FirstTokens>,
     /// The overlay's probes that have no row on any rank.
@@ -124,6 +131,7 @@ impl Trace {
             requests = explain(self, &batches, SLOWEST_REQUESTS).requests;
         }
         let (started, ended) = first_and_last_time(self).unzip();
+        let uncovered = uncovered(self);
         Report {
             run: self.run.clone(),
             setup: Setup::of(self),
@@ -141,6 +149,9 @@ impl Trace {
                 summary: RequestSummary::new(&requests),
                 slowest: requests.iter().take(SLOWEST_REQUESTS).cloned().collect(),
             }),
+            uncovered_percent: uncovered.as_ref().map(|uncovered| uncovered.percent),
+            uncovered,
+            unfit_probes: unfit_probes(self),
             never_fired: never_fired(self),
             skipped: skipped(self),
             phases: table.phases(),
@@ -197,6 +208,11 @@ fn never_fired(trace: &Trace) -> Vec<String> {
     let opens = trace.recordings.iter().filter_map(|recording| recording.open.as_ref());
     let declared: BTreeSet<_> = opens.flat_map(|open| &open.probes).collect();
     declared.into_iter().filter(|phase| !has_fired(phase)).cloned().collect()
+}
+
+fn unfit_probes(trace: &Trace) -> Vec<String> {
+    let opens = trace.all_recordings().filter_map(|recording| recording.open.as_ref());
+    BTreeSet::from_iter(opens.flat_map(|open| &open.pt_unfit)).into_iter().cloned().collect()
 }
 
 fn skipped(trace: &Trace) -> Vec<Skipped> {

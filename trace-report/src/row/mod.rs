@@ -74,6 +74,8 @@ pub(crate) struct Span {
     pub(crate) layer: Option<LayerId>,
     pub(crate) group: Option<Name>,
     pub(crate) failed: bool,
+    /// Whether it follows the chunk of its step, and is no part of it.
+    pub(crate) is_after_chunk: bool,
     /// Whether it is a collective that all ranks leave together.
     pub(crate) is_synchronizing: bool,
     pub(crate) event: Option<u64>,

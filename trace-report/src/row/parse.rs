@@ -31,6 +31,7 @@ struct Keys {
     wall_ms: Option<f64>,
     cuda_ms: Option<f64>,
     failed: bool,
+    is_after_chunk: bool,
     layer: Option<LayerId>,
     group: Option<Name>,
     run: Option<Name>,
@@ -179,6 +180,7 @@ impl Keys {
                 bytes::WALL_MS => self.wall_ms = milliseconds(json, key::WALL_MS)?,
                 bytes::CUDA_MS => self.cuda_ms = milliseconds(json, key::CUDA_MS)?,
                 bytes::FAILED => self.failed = matches!(scalar(json)?, Scalar::True | Scalar::Whole(1)),
+                bytes::PT_AFTER_CHUNK => self.is_after_chunk = matches!(scalar(json)?, Scalar::True),
                 bytes::LAYER => {
                     self.layer = match scalar(json)? {
                         Scalar::Whole(number) if let Ok(number) = number.try_into() => {
@@ -283,6 +285,7 @@ impl Keys {
                     layer: self.layer,
                     group: self.group,
                     failed: self.failed,
+                    is_after_chunk: self.is_after_chunk,
                     is_synchronizing: phase.is_synchronizing,
                     event: self.event,
                     parent: self.parent,

@@ -9,14 +9,16 @@ use crate::sys::warning::WarnOnce;
 pub(crate) struct Overlay {
     pub(crate) hash: String,
     pub(crate) probes: Vec<String>,
+    /// The recipe's entries that found no place in this release of the engine.
+    pub(crate) unfit: Vec<String>,
 }
 
 static OVERLAY: OnceLock<Overlay> = OnceLock::new();
 
 /// Names the overlay for `trace.open`. Each instrumented Python file calls this when imported.
-pub fn declare_overlay(hash: &str, probes: Vec<String>) {
+pub fn declare_overlay(hash: &str, probes: Vec<String>, unfit: Vec<String>) {
     static MIXED: WarnOnce = WarnOnce::new();
-    let first = &OVERLAY.get_or_init(|| Overlay { hash: hash.into(), probes }).hash;
+    let first = &OVERLAY.get_or_init(|| Overlay { hash: hash.into(), probes, unfit }).hash;
     if first != hash {
         MIXED.warn(format_args!(
             "this process runs files of two overlays, {first} and {hash}, and the trace names only \
@@ -46,8 +48,9 @@ pub(crate) fn compiled_away_after(known: usize) -> Vec<String> {
 }
 
 pub(crate) fn current() -> Option<&'static Overlay> {
-    if let Some((hash, probes)) = super::built_in::OVERLAY {
-        declare_overlay(hash, probes.iter().map(|&phase| phase.into()).collect());
+    if let Some((hash, probes, unfit)) = super::built_in::OVERLAY {
+        let owned = |names: &[&str]| names.iter().map(|&name| name.into()).collect();
+        declare_overlay(hash, owned(probes), owned(unfit));
     }
     OVERLAY.get()
 }

@@ -22,6 +22,10 @@ pub mod phase {
     pub const CHUNK_END: &str = "chunk.end";
     /// The span of a whole chunk.
     pub const CHUNK_TOTAL: &str = "chunk.total";
+    /// One layer of the model. Its own time is in no phase.
+    pub const LAYER: &str = "layer";
+    /// A CUDA graph's replay. Its own time is in no phase.
+    pub const GRAPH_REPLAY: &str = "graph.replay";
     /// The note for one planned piece of an indexer's work.
     pub const INDEXER_PLAN: &str = "indexer.plan";
 
@@ -106,6 +110,7 @@ keys! {
     STREAM = "stream": Count,
     PT_DEVICE = "pt_device": Count,
     FAILED = "failed": Flag,
+    PT_AFTER_CHUNK = "pt_after_chunk": Flag,
 
     // A user's fields that the reader understands.
     LAYER = "layer": Label,
@@ -138,6 +143,7 @@ keys! {
     GROUPS = "groups": Map,
     OVERLAY = "overlay": Text,
     PROBES = "probes": List,
+    PT_UNFIT = "pt_unfit": List,
     FLIGHT = "flight": Text,
     SEGMENT = "segment": Count,
     PT_MODE = "pt_mode": Text,
@@ -266,6 +272,7 @@ impl RowKind {
                 STREAM,
                 PT_DEVICE,
                 FAILED,
+                PT_AFTER_CHUNK,
             ],
             Self::ChunkBegin => &[STEP, HOST_START_NS, DECODE_TOKENS, DECODE_CONTEXT_TOKENS, MEMBERS],
             Self::ChunkEnd => &[STEP, HOST_END_NS, SPANS, PENDING_EVENTS],
@@ -293,6 +300,7 @@ impl RowKind {
                 PT_REQUEST_ROWS,
                 OVERLAY,
                 PROBES,
+                PT_UNFIT,
                 WORLD_SIZE,
                 GROUPS,
                 PT_LOST_AT_END,

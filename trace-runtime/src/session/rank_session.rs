@@ -1,6 +1,7 @@
 //! One rank's recording, or a front end's: it owns the channel, the writer's thread and the CUDA pollers.
 
 use std::io;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use super::recorder::RecorderState;
@@ -20,7 +21,11 @@ pub(crate) struct RankSession {
     pub(crate) channel: Arc<Channel>,
     pub(crate) timers: Timers,
     request_ids: Mutex<RequestIds>,
+    /// The latest step if it has rows, and otherwise `NO_STEP`.
+    recorded_step: AtomicU64,
 }
+
+const NO_STEP: u64 = u64::MAX;
 
 impl RankSession {
     /// Starts the writer, and gives it a moment to make its files.
@@ -39,7 +44,23 @@ impl RankSession {
         }
         // Exit handlers run last first, so one that is added once CUDA is up runs before the driver's own.
         let timers = Timers::new(channel.clone(), shutdown::close_at_exit);
-        Ok(Arc::new(Self { recorder, channel: channel.clone(), timers, request_ids: Mutex::default() }))
+        Ok(Arc::new(Self {
+            recorder,
+            channel: channel.clone(),
+            timers,
+            request_ids: Mutex::default(),
+            recorded_step: AtomicU64::new(NO_STEP),
+        }))
+    }
+
+    /// Called as each step opens, with `None` for one that gets no rows.
+    pub(crate) fn set_recorded_step(&self, step: Option<u64>) {
+        self.recorded_step.store(step.unwrap_or(NO_STEP), Relaxed);
+    }
+
+    /// The latest step, if it has rows.
+    pub(crate) fn recorded_step(&self) -> Option<u64> {
+        Some(self.recorded_step.load(Relaxed)).filter(|&step| step != NO_STEP)
     }
 
     /// Completes a chunk's members, and returns whether it is in a sample of this fraction.

@@ -1,7 +1,7 @@
 //! Describes a span or a note, and starts or sends it.
 
 use super::buffer::SpanBuffer;
-use super::context::SpanContext;
+use super::context::{Inherited, SpanContext};
 use super::open_span::{OpenSpan, now_ns};
 use crate::channel::BoundExceeded;
 use crate::cuda::{self, AsStream};
@@ -11,6 +11,7 @@ use crate::format::message::SpanRecord;
 use crate::format::packing::Packed;
 use crate::format::schema::key;
 use crate::session::chunk_state::Disposition;
+use crate::session::registry;
 use crate::settings::Clock;
 use crate::sys::thread::thread_number;
 
@@ -31,6 +32,21 @@ impl SpanBuilder {
     pub fn new(outer: Option<&SpanContext>, phase: &str) -> Option<Self> {
         let mut builder = Self::unnamed(outer)?;
         builder.name(phase);
+        Some(builder)
+    }
+
+    /// A span for work that follows the rank's latest chunk. `None` if that chunk has no rows.
+    ///
+    /// That chunk's spans have been counted, so this one is outside any chunk, and only names the step.
+    pub fn after_chunk(outer: Option<&SpanContext>, phase: &str) -> Option<Self> {
+        let outside = registry::outside_chunks(SpanContext::recorder_of(outer)?)?;
+        let step = outside.session.recorded_step()?;
+        let parent_slot = outer.and_then(|outer| outer.inherited.parent_slot);
+        let mut builder = Self(SpanBuffer::take());
+        builder.0.context = SpanContext::in_chunk(outside, Inherited { parent_slot, ..Inherited::default() });
+        builder.name(phase);
+        builder.field(key::STEP, &step);
+        builder.field(key::PT_AFTER_CHUNK, &true);
         Some(builder)
     }
 

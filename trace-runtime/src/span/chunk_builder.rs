@@ -63,6 +63,7 @@ impl ChunkBuilder {
         let Some(session) = registry::session(&self.recorder) else {
             return OpenSpan::entering(SpanContext::in_recorder(self.recorder));
         };
+        session.set_recorded_step(None);
         if !is_timed {
             return watch::mark(session, phase::CHUNK_DECODE, None, false);
         }
@@ -81,6 +82,7 @@ impl ChunkBuilder {
             channel.count_omitted_chunk(Omission::Unsampled);
             Disposition::Unsampled
         };
+        session.set_recorded_step((disposition == Disposition::Recorded).then_some(step));
         self.start_total(session, step, disposition)
     }
 

@@ -64,8 +64,16 @@ impl SpanContext {
     }
 
     /// Whether it is in a chunk or span that is recorded, or would be but for sampling or loss.
-    pub(super) fn is_in_chunk(&self) -> bool {
+    pub fn is_in_chunk(&self) -> bool {
         matches!(&self.owner, Owner::Chunk(chunk) if chunk.is_open())
+    }
+
+    /// The same context, for a span that goes on with the layer and the stream of the one before it.
+    pub fn following(&self, sibling: &Self) -> Self {
+        let mut context = self.clone();
+        context.inherited.layer.clone_from(&sibling.inherited.layer);
+        context.inherited.stream.clone_from(&sibling.inherited.stream);
+        context
     }
 
     /// The same context for another thread, on which the per-thread stream is another stream.

@@ -9,7 +9,7 @@ use super::open_span::OpenSpan;
 use crate::channel::Channel;
 use crate::flight::{Entry, EntryKind, SlotIndex};
 use crate::format::packing::Packed;
-use crate::format::schema::phase::is_collective;
+use crate::format::schema::phase::{CHUNK_SKIPPED, is_collective};
 use crate::session::rank_session::RankSession;
 use crate::session::registry;
 use crate::sys::cycle_clock;
@@ -66,6 +66,9 @@ pub fn watch(outer: Option<&SpanContext>, phase: &str, is_startup: bool) -> Opti
         return None;
     }
     let session = registry::session(SpanContext::recorder_of(outer)?)?;
+    if phase == CHUNK_SKIPPED {
+        session.set_recorded_step(None);
+    }
     Some(mark(session, phase, outer.and_then(|outer| outer.inherited.parent_slot), is_startup))
 }
 

@@ -6,12 +6,14 @@ The tree itself cannot go there: it holds only some of a package's files, and Py
 import contextlib
 import hashlib
 import json
+import linecache
 import os
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from importlib.util import module_from_spec
+from importlib.util import decode_source, module_from_spec
 from types import CodeType, ModuleType
+from typing import Any
 
 BOOT = os.path.dirname(os.path.abspath(__file__))
 TREE = os.path.dirname(os.path.dirname(BOOT))
@@ -41,7 +43,12 @@ class OverlayLoader(SourceFileLoader):
 
     def get_code(self, fullname: str) -> CodeType:
         leave_receipt(f"imported {os.path.relpath(self.instrumented, TREE)}")
-        return compile(read(self.instrumented), self.instrumented, "exec", dont_inherit=True)
+        source, name = read(self.instrumented), self.instrumented
+        # torch.compile tells PyTorch's own code by its file name. Tracebacks still need the tree's lines.
+        if fullname.startswith("torch."):
+            name = self.path
+            linecache.cache[name] = (len(source), None, decode_source(source).splitlines(True), name)
+        return compile(source, name, "exec", dont_inherit=True)
 
 
 class OverlayFinder:
@@ -79,16 +86,41 @@ class OverlayFinder:
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         if spec is None or spec.origin is None or not os.path.isfile(spec.origin):
             return spec
-        if hashlib.sha256(read(spec.origin)).hexdigest() in (file["base_sha256"], file["output_sha256"]):
-            spec.loader = OverlayLoader(name, spec.origin, os.path.join(TREE, file["path"]))
-        elif spec.origin.endswith("/" + file["path"]):
+        spec.loader = self.loader_for(name, spec.origin, file) or spec.loader
+        return spec
+
+    @staticmethod
+    def loader_for(name: str, installed: str, file: dict[str, str]) -> OverlayLoader | None:
+        """`None` if the installed file is not the one that the tree's was made from."""
+        if hashlib.sha256(read(installed)).hexdigest() in (file["base_sha256"], file["output_sha256"]):
+            return OverlayLoader(name, installed, os.path.join(TREE, file["path"]))
+        if installed.endswith("/" + file["path"]):
             leave_receipt(f"differs {file['path']}")
             print(
-                f"prefill-trace: {spec.origin} is not the file that the overlay was built from, so it runs "
+                f"prefill-trace: {installed} is not the file that the overlay was built from, so it runs "
                 "untraced; build the overlay from this installation",
                 file=sys.stderr,
             )
-        return spec
+        return None
+
+    def script_finder(self, path: str) -> Any:
+        """A path hook. Python asks these about a script before it runs it, as the script might be an archive."""
+        real = os.path.realpath(path) if path.endswith(".py") and os.path.isfile(path) else ""
+        for file in self.files:
+            if real.endswith("/" + file["path"]) and (loader := self.loader_for("__main__", real, file)):
+                from prefill_trace_script import ScriptFinder
+
+                return ScriptFinder(path, loader, is_from_command_line=sys._getframe().f_back is None)
+        raise ImportError("no instrumented script")
+
+
+def pass_tracing_to_ray() -> None:
+    """Ray calls this hook in `ray.init`. One that is set already is kept, and ours calls it."""
+    ours = "prefill_trace_ray.with_tracing"
+    earlier = os.environ.get("RAY_RUNTIME_ENV_HOOK", ours)
+    if earlier != ours:
+        os.environ["RAY_RUNTIME_ENV_HOOK_BEFORE_PREFILL_TRACE"] = earlier
+    os.environ["RAY_RUNTIME_ENV_HOOK"] = ours
 
 
 def run_hidden_sitecustomize() -> None:
@@ -101,5 +133,8 @@ def run_hidden_sitecustomize() -> None:
 
 
 leave_receipt("started")
-sys.meta_path.insert(0, OverlayFinder())
+finder = OverlayFinder()
+sys.meta_path.insert(0, finder)
+sys.path_hooks.insert(0, finder.script_finder)
+pass_tracing_to_ray()
 run_hidden_sitecustomize()

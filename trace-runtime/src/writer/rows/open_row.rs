@@ -77,6 +77,9 @@ impl<'a> OpenRow<'a> {
             if let Some(overlay) = overlay::current() {
                 row.put(key::OVERLAY, &overlay.hash);
                 row.array(key::PROBES, &overlay.probes, |text, phase| json::string(text, phase));
+                if !overlay.unfit.is_empty() {
+                    row.array(key::PT_UNFIT, &overlay.unfit, |text, name| json::string(text, name));
+                }
             }
         })
     }
