@@ -53,6 +53,11 @@ mod _native {
     }
 
     #[pyfunction]
+    fn warn(message: &str) {
+        runtime::warn(message);
+    }
+
+    #[pyfunction]
     fn is_active() -> bool {
         runtime::is_active()
     }

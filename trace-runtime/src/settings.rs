@@ -12,7 +12,7 @@ const EXPECTED_FRACTION: &str = "a fraction from 0 to 1, such as 0.05";
 const EXPECTED_SIZE: &str = "a size of at least 16K, such as 500M or 2G";
 
 /// Every variable of this project: the recorder's, then the launcher's and the tests'.
-pub const VARIABLES: [&str; 16] = [
+pub const VARIABLES: [&str; 17] = [
     "PREFILL_TRACE",
     "PREFILL_TRACE_CLOCK",
     "PREFILL_TRACE_DIR",
@@ -28,6 +28,7 @@ pub const VARIABLES: [&str; 16] = [
     "PREFILL_TRACE_OVERLAY",
     "PREFILL_TRACE_RECEIPT",
     "PREFILL_TRACE_TARGET",
+    "PREFILL_TRACE_SITE",
     "PREFILL_TRACE_TEST_CACHE",
 ];
 

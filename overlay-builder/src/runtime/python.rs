@@ -13,11 +13,13 @@ pub(super) const RUNTIME_FOLDER: &str = "prefill_trace/";
 pub(super) const BOOT_FOLDER: &str = "prefill_trace/boot";
 const HOW_TO_GET_IT: &str = "give --runtime the prefill_trace wheel of this version, or pip install that wheel and use its overlay-builder";
 
+/// `a_file` is any instrumented one. By it, a container checks that the tree is mounted in the right place.
 pub(crate) fn files(
     wheel: Option<&Path>,
     overlay: &str,
     phases: &BTreeSet<&str>,
     unfit: &BTreeSet<String>,
+    a_file: &str,
 ) -> Result<BTreeMap<String, Content>> {
     let mut files = match wheel {
         Some(wheel) => from_wheel(wheel)
@@ -33,7 +35,8 @@ pub(crate) fn files(
         "the Python runtime is not prefill_trace {}; {HOW_TO_GET_IT}",
         env!("CARGO_PKG_VERSION")
     );
-    let declaration = serde_json::json!({ overlay: phases, "unfit": unfit }).to_string();
+    let declaration =
+        serde_json::json!({ overlay: phases, "unfit": unfit, "mounted": [overlay, a_file] }).to_string();
     files.insert(format!("{RUNTIME_FOLDER}probes.json"), Content::generated(declaration + "\n"));
     Ok(files)
 }

@@ -42,9 +42,10 @@ impl Tree {
         let Manifest { on, language, overlay, probes, unfit, .. } = &self.manifest;
         let has_own_rows = |probe: &&ProbeRecord| matches!(probe.kind, Kind::Probe | Kind::Note);
         let phases: BTreeSet<_> = probes.iter().filter(has_own_rows).map(|probe| &*probe.phase).collect();
+        let a_file = probes.first().map_or("", |probe| &probe.file);
         let runtime = match (on, language) {
             (false, _) => BTreeMap::new(),
-            (true, Language::Python) => runtime::python::files(wheel, overlay, &phases, unfit)?,
+            (true, Language::Python) => runtime::python::files(wheel, overlay, &phases, unfit, a_file)?,
             (true, Language::Rust) => runtime::rust::files(overlay, &phases, unfit, &self.manifest.crates)?,
         };
         for path in runtime.keys().map(String::as_str).chain([MANIFEST, SUMS]) {

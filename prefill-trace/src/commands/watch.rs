@@ -61,8 +61,9 @@ pub(super) fn run(options: &Options) -> Result<()> {
             Err(error) => return Err(error.into()),
         };
         if let Some(file) = &options.prometheus {
+            let name = file.file_name().unwrap_or_default().to_string_lossy();
             output_file::write(file, &[], |out| {
-                out.write_all(present::prometheus(status.as_ref()).as_bytes())
+                out.write_all(present::prometheus(status.as_ref(), &name).as_bytes())
             })?;
         }
         if let Some(status) = &status {

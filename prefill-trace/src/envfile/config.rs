@@ -23,6 +23,8 @@ pub(crate) struct Config {
     pub(crate) overlay: Option<PathBuf>,
     /// The folder that holds the package in the container.
     pub(super) target: Option<String>,
+    /// The folder there that Python imports from, if that is another.
+    pub(super) site: Option<String>,
     /// The user's own mounts, as written in `OVERLAYS`.
     pub(crate) overlays: String,
 }
@@ -45,12 +47,13 @@ impl Config {
         let is_on = switch.unwrap_or(None);
         let mut overlay = take("PREFILL_TRACE_OVERLAY").map(PathBuf::from);
         let target = take("PREFILL_TRACE_TARGET");
+        let site = take("PREFILL_TRACE_SITE");
         let overlays = take("OVERLAYS").unwrap_or_default();
         if is_on == Some(false) {
             variables.retain(|name, _| !is_ours(name));
             overlay = None;
         }
-        Ok(Self { variables, is_on, bad_switch, is_serving, overlay, target, overlays })
+        Ok(Self { variables, is_on, bad_switch, is_serving, overlay, target, site, overlays })
     }
 
     /// Checks the settings that an engine started from here would see. A misspelt one does not cost a

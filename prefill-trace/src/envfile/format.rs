@@ -4,8 +4,9 @@
 use anyhow::{Result, ensure};
 use serde_json::{Map, Value, json};
 
+use super::kubernetes;
 use super::resolve::Resolved;
-use super::variables::KEY;
+use super::variables::{KEY, without_expansion};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum Format {
@@ -15,7 +16,7 @@ pub(crate) enum Format {
     Docker,
     /// A compose override file
     Compose,
-    /// A patch for a pod's spec
+    /// A patch for a pod, or for the workload of --kind
     Kubernetes,
     /// `env` and `mounts`
     Json,
@@ -23,12 +24,12 @@ pub(crate) enum Format {
 
 impl Format {
     /// `name` is that of the compose service or the Kubernetes container.
-    pub(crate) fn write(self, resolved: &Resolved, name: &str) -> Result<String> {
+    pub(crate) fn write(self, resolved: &Resolved, name: &str, kind: kubernetes::Kind) -> Result<String> {
         let document = match self {
             Self::Shell => return shell(resolved),
             Self::Docker => return docker(resolved),
             Self::Compose => compose(resolved, name),
-            Self::Kubernetes => kubernetes(resolved, name)?,
+            Self::Kubernetes => kubernetes::patch(resolved, name, kind)?,
             Self::Json => json!({
                 "env": resolved.variables,
                 "env_by_name": if resolved.passes_key { vec![KEY] } else { vec![] },
@@ -77,6 +78,11 @@ fn docker(resolved: &Resolved) -> Result<String> {
         words.extend(["--env".into(), KEY.into()]);
     }
     for mount in resolved.mounts.iter() {
+        // Unlike `--mount`, this makes a missing folder, so the container can start again after a reboot.
+        if mount.is_lost_at_reboot() && !mount.source.contains(':') {
+            words.extend(["--volume".into(), format!("{}:{}", mount.source, mount.target)]);
+            continue;
+        }
         let source = mount_field("source", &mount.source);
         let target = mount_field("target", &mount.target);
         let access = if mount.read_only { ",readonly" } else { "" };
@@ -94,54 +100,29 @@ fn mount_field(key: &str, path: &str) -> String {
     }
 }
 
-/// Compose and Kubernetes both expand `$`, and read `$$` as one.
-fn literal(text: &str) -> String {
-    text.replace('$', "$$")
-}
-
 fn compose(resolved: &Resolved, service: &str) -> Value {
-    let mut environment: Map<_, _> =
-        resolved.variables.iter().map(|(name, value)| (name.clone(), literal(value).into())).collect();
+    let mut environment: Map<_, _> = resolved
+        .variables
+        .iter()
+        .map(|(name, value)| (name.clone(), without_expansion(value).into()))
+        .collect();
     if resolved.passes_key {
         environment.insert(KEY.into(), Value::Null);
     }
     let mut volumes = Vec::new();
     for mount in resolved.mounts.iter() {
-        volumes.push(json!({
+        let mut volume = json!({
             "type": "bind",
-            "source": literal(&mount.source),
-            "target": literal(&mount.target),
+            "source": without_expansion(&mount.source),
+            "target": without_expansion(&mount.target),
             "read_only": mount.read_only,
-        }));
+        });
+        if mount.is_lost_at_reboot() {
+            volume["bind"] = json!({"create_host_path": true});
+        }
+        volumes.push(volume);
     }
     json!({"services": {service: {"environment": environment, "volumes": volumes}}})
-}
-
-fn kubernetes(resolved: &Resolved, container: &str) -> Result<Value> {
-    let mut variables: Vec<_> = resolved
-        .variables
-        .iter()
-        .map(|(name, value)| json!({"name": name, "value": literal(value)}))
-        .collect();
-    if resolved.passes_key {
-        let secret = json!({"name": "prefill-trace", "key": KEY});
-        variables.push(json!({"name": KEY, "valueFrom": {"secretKeyRef": secret}}));
-    }
-    let mut mounts = Vec::new();
-    let mut volumes = Vec::new();
-    for (number, mount) in resolved.mounts.iter().enumerate() {
-        ensure!(
-            !mount.target.contains(':'),
-            "Kubernetes cannot mount at {}; use a path with no `:`",
-            mount.target
-        );
-        let name = format!("prefill-trace-{number}");
-        let path_type = if mount.read_only { "" } else { "DirectoryOrCreate" };
-        mounts.push(json!({"name": name, "mountPath": mount.target, "readOnly": mount.read_only}));
-        volumes.push(json!({"name": name, "hostPath": {"path": mount.source, "type": path_type}}));
-    }
-    let container = json!({"name": container, "env": variables, "volumeMounts": mounts});
-    Ok(json!({"spec": {"containers": [container], "volumes": volumes}}))
 }
 
 #[cfg(test)]
@@ -152,10 +133,5 @@ mod tests {
     fn a_mount_field_is_quoted_whole_as_in_csv() {
         assert_eq!(mount_field("source", "/a b"), "source=/a b");
         assert_eq!(mount_field("source", r#"/a,"b""#), r#""source=/a,""b""""#);
-    }
-
-    #[test]
-    fn dollars_are_doubled() {
-        assert_eq!(literal("$A $$ ${B}"), "$$A $$$$ $${B}");
     }
 }

@@ -3,6 +3,7 @@
 
 pub(crate) mod config;
 pub(crate) mod format;
+pub(crate) mod kubernetes;
 mod mounts;
 mod parse;
 pub(crate) mod resolve;

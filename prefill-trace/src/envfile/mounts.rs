@@ -9,11 +9,22 @@ use serde::Serialize;
 
 use super::variables::path_text;
 
+/// Has the container's Python check that the mounts are over the package that it imports.
+const TARGET_CHECK: &str = "prefill_trace_target.pth";
+
 #[derive(Serialize)]
 pub(crate) struct Mount {
     pub(crate) source: String,
     pub(super) target: String,
     pub(crate) read_only: bool,
+}
+
+impl Mount {
+    /// Whether it is a folder of ours in the host's memory.
+    pub(super) fn is_lost_at_reboot(&self) -> bool {
+        !self.read_only
+            && ["/dev/shm", "/run"].iter().any(|memory| Path::new(&self.source).starts_with(memory))
+    }
 }
 
 /// By target, so that a folder is mounted before what goes inside it.
@@ -57,7 +68,8 @@ impl Mounts {
         Some(Path::new(&mount.source).join(target.strip_prefix(above).ok()?).components().collect())
     }
 
-    pub(super) fn add_overlay(&mut self, overlay: &Overlay, root: &str) -> Result<()> {
+    /// `root` holds the package in the container, and `site` is where its runtime goes if not there.
+    pub(super) fn add_overlay(&mut self, overlay: &Overlay, root: &str, site: Option<&str>) -> Result<()> {
         let root = normalized(root.as_ref()).context("PREFILL_TRACE_TARGET cannot be used")?;
         for (path, _) in overlay.bases() {
             let target = root.join(path);
@@ -74,9 +86,16 @@ impl Mounts {
             }
             self.insert(&overlay.folder().join(path), &target, true)?;
         }
-        let runtime = root.join(overlay.runtime_folder());
+        let site = site.map_or(Ok(root), |site| normalized(site.as_ref()));
+        let site = site.context("PREFILL_TRACE_SITE cannot be used")?;
+        let runtime = site.join(overlay.runtime_folder());
         if let Some(taken) = self.0.keys().find(|target| target.starts_with(&runtime)) {
             bail!("OVERLAYS mounts {}, where the overlay's runtime goes; remove that mount", taken.display());
+        }
+        // Python reads such a file only in its own folders of packages. Release one's trees have none.
+        let check = overlay.entry_point().join(TARGET_CHECK);
+        if (site.ends_with("site-packages") || site.ends_with("dist-packages")) && check.is_file() {
+            self.insert(&check, &site.join(TARGET_CHECK), true)?;
         }
         self.insert(&overlay.folder().join(overlay.runtime_folder()), &runtime, true)
     }

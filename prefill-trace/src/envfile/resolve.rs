@@ -61,7 +61,7 @@ fn add_overlay(config: &mut Config, mounts: &mut Mounts) -> Result<()> {
             "a Rust overlay is built into the engine, not mounted; remove PREFILL_TRACE_TARGET"
         );
     } else if let Some(target) = &config.target {
-        mounts.add_overlay(&overlay, target)?;
+        mounts.add_overlay(&overlay, target, config.site.as_deref())?;
         // An image's unchecked `.pyc` would run in place of a mounted file. With this, Python never looks at it.
         let pyc_folder = format!("/tmp/prefill-trace-pyc-{:.12}", overlay.hash());
         config.variables.insert("PYTHONPYCACHEPREFIX".into(), pyc_folder);

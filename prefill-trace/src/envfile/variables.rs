@@ -16,3 +16,8 @@ pub(crate) fn is_ours(name: &str) -> bool {
 pub(super) fn path_text(path: &Path) -> Result<String> {
     path.to_str().map(String::from).with_context(|| format!("{path:?} is not UTF-8; rename it"))
 }
+
+/// Compose and Kubernetes both expand `$`, and read `$$` as one.
+pub(super) fn without_expansion(text: &str) -> String {
+    text.replace('$', "$$")
+}

@@ -1,9 +1,10 @@
 //! Turns a user's command into its traced and its untraced form. `run` and `ab` both start here.
 //!
-//! `python` and `cargo` find the source that the command would use, and `overlay_cache` builds its
+//! `auto` picks a recipe. `python` and `cargo` find the source that the command would use, and `overlay_cache` builds its
 //! overlay. `child` starts the command and passes signals on, with the help of `witness`. `lock_file`
 //! restores `Cargo.lock`, and `diagnosis` says why nothing was recorded.
 
+mod auto;
 mod cargo;
 pub(crate) mod child;
 mod diagnosis;
@@ -32,7 +33,7 @@ pub(crate) struct Options {
     /// Variables for the command, read as data
     #[arg(long, value_name = "FILE")]
     env_file: Option<PathBuf>,
-    /// Instrument the package that the command would use: a built-in recipe's name, or a .toml file
+    /// Instrument the package that the command would use: `auto`, a built-in recipe's name, or a .toml file
     #[arg(long, value_name = "NAME|FILE")]
     pub(crate) recipe: Option<String>,
     /// The prefill_trace wheel, for a Python recipe [default: the one installed with this command]
@@ -101,7 +102,7 @@ impl Launch {
         self.config.check_on_this_host()?;
         let overlay = match (&options.recipe, &self.config.overlay) {
             (Some(recipe), _) => {
-                let recipe = Recipe::load(recipe)?;
+                let recipe = if recipe == auto::AUTO { auto::choose(self) } else { Recipe::load(recipe) }?;
                 let found = match recipe.language {
                     Language::Python => python::find(self, &recipe.package)?,
                     Language::Rust => cargo::find(self, &recipe.package)?,

@@ -49,7 +49,7 @@ pub(super) fn find(launch: &Launch, package: &str) -> Result<PackageSource> {
 }
 
 /// The file that a bare name starts. A name with a `/` is not looked up.
-fn on_path(launch: &Launch, name: &Path) -> Option<PathBuf> {
+pub(super) fn on_path(launch: &Launch, name: &Path) -> Option<PathBuf> {
     if name.components().count() > 1 {
         return None;
     }

@@ -1,5 +1,5 @@
-//! A status in Prometheus's text format. The labels are the rank, the state, and a few phases. Where
-//! servers share a folder, the second and later ones also have `server` and `run`.
+//! A status in Prometheus's text format. The labels are the file, the run, the rank, the state, and a few
+//! phases. Where servers share a folder, the second and later ones also have `server`.
 
 use std::time::UNIX_EPOCH;
 
@@ -12,10 +12,14 @@ const PHASES_PER_RANK: usize = 16;
 const MAX_LABEL_CHARS: usize = 100;
 
 /// With no status, only the time is written, so that old figures do not linger.
-pub(crate) fn prometheus(status: Option<&Status>) -> String {
+///
+/// node_exporter refuses a series that two files have. Two engines may have one run name, but not one `file`.
+pub(crate) fn prometheus(status: Option<&Status>, file: &str) -> String {
+    let file = format!("file=\"{}\"", escaped(&plain(file)));
+    let labels = |server: &Status, rank, more: &str| labels(&file, server, rank, more);
     let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     let mut text =
-        family("updated_timestamp_seconds", "When watch last looked.", [(String::new(), now as f64)]);
+        family("updated_timestamp_seconds", "When watch last looked.", [(format!("{{{file}}}"), now as f64)]);
     let Some(status) = status else { return text };
     let servers = status.servers();
     let ranks = || servers.iter().flat_map(|&server| server.ranks.iter().map(move |rank| (server, rank)));
@@ -71,13 +75,10 @@ pub(crate) fn prometheus(status: Option<&Status>) -> String {
 }
 
 /// The first server's series stay the same when a second one appears.
-fn labels(server: &Status, rank: u32, more: &str) -> String {
-    match server.server {
-        1 => format!("{{rank=\"{rank}\"{more}}}"),
-        place => {
-            format!("{{rank=\"{rank}\",server=\"{place}\",run=\"{}\"{more}}}", escaped(&plain(&server.run)))
-        }
-    }
+fn labels(file: &str, server: &Status, rank: u32, more: &str) -> String {
+    let run = escaped(&plain(&server.run));
+    let place = if server.server == 1 { String::new() } else { format!(",server=\"{}\"", server.server) };
+    format!("{{{file},run=\"{run}\"{place},rank=\"{rank}\"{more}}}")
 }
 
 fn escaped(value: &str) -> String {

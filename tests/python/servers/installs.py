@@ -101,7 +101,7 @@ RANDOM_MODELS = {
     # Three layers of linear attention, and then one of full attention.
     "hybrid": (
         "qwen3_next",
-        SIZES | EXPERTS | {"linear_num_key_heads": 4, "linear_num_value_heads": 8},
+        SIZES | EXPERTS | {"full_attention_interval": 4, "linear_num_key_heads": 4, "linear_num_value_heads": 8},
     ),
 }
 

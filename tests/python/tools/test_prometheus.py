@@ -37,7 +37,7 @@ def test_the_textfile_is_kept_up_to_date_is_bounded_and_passes_promtool(work):
     )
     checked = subprocess.run([promtool, "check", "metrics"], input=run.stdout, text=True, capture_output=True)
     assert (checked.returncode, checked.stdout + checked.stderr) == (0, "")
-    assert 'prefill_trace_spans_written_total{rank="0"} 100\n' in run.stdout
+    assert 'prefill_trace_spans_written_total{file="prefill.prom",run="run",rank="0"} 100\n' in run.stdout
     assert run.stdout.count("phase=") == 16 and not re.search("[0-9a-f]{24}", run.stdout)
 
 

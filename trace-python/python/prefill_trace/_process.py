@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 from typing import NoReturn
 
 from . import _native, _torch
@@ -15,9 +16,17 @@ def prepare() -> None:
     if _has_rank:
         return
     _close_before_hard_exit()
+    if "torch" in sys.modules:
+        _say_if_times_are_the_hosts()
     if placement := _torch.rank_and_world_size():
         _native.set_detected_rank(*placement)
         _has_rank = True
+
+
+@functools.cache
+def _say_if_times_are_the_hosts() -> None:
+    if kind := _torch.untimed_accelerator():
+        _native.warn(f"only NVIDIA GPUs are timed. On {kind}, a span has only the host's time to launch its work")
 
 
 @functools.cache

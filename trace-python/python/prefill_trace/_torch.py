@@ -62,9 +62,26 @@ def current_stream() -> int | None:
     if is_initialized is None or not is_initialized():
         return None
     torch = _modules["torch"]
+    # ROCm answers to `torch.cuda` too, with streams that are not CUDA's.
+    if _is_rocm(torch):
+        return None
     if hasattr(torch._C, "_cuda_getCurrentRawStream") and hasattr(torch._C, "_cuda_getDevice"):
         return int(torch._C._cuda_getCurrentRawStream(torch._C._cuda_getDevice()))
     return int(torch.cuda.current_stream().cuda_stream)
+
+
+def _is_rocm(torch: object) -> bool:
+    return bool(getattr(getattr(torch, "version", None), "hip", None))
+
+
+def untimed_accelerator() -> str | None:
+    """The kind of device that PyTorch was built for, if CUDA events cannot time it."""
+    torch = _modules.get("torch")
+    if _is_rocm(torch):
+        return "ROCm"
+    ask = getattr(_modules.get("torch.accelerator"), "current_accelerator", None)
+    device = ask and ask()
+    return None if device is None or device.type == "cuda" else str(device.type).upper()
 
 
 def rank_and_world_size() -> tuple[int, int] | None:
