@@ -131,6 +131,42 @@ def test_real_mounts_run_the_on_tree_over_stale_bytecode_and_leave_the_host_alon
     assert contents(work.folder / "site") == before
 
 
+EDITABLE = """
+    import sys
+    from importlib.machinery import PathFinder
+
+    class Finder:
+        def find_spec(name, path=None, target=None):
+            return PathFinder.find_spec(name, ["/mnt/checkout"]) if name == "engine" else None
+
+    sys.meta_path.append(Finder)
+"""
+
+
+@pytest.mark.parametrize("target", ["/mnt/checkout", "/mnt/site-packages"])
+def test_over_an_editable_install_the_right_target_traces_and_a_wrong_one_is_named(work, engine, target):
+    if not shutil.which("bwrap"):
+        pytest.skip("bubblewrap is not installed")
+    work.build(work.folder / "recipe.toml", work.folder / "site")
+    launch = resolved(work, f"PREFILL_TRACE_TARGET={target}\nPREFILL_TRACE_SITE=/mnt/site-packages")
+    shutil.copytree(work.folder / "site", work.folder / "image/checkout")
+    work.write("image/site-packages/editable_finder.py", EDITABLE)
+    work.write("image/site-packages/__editable__.pth", "import editable_finder")
+    words = ["bwrap", "--dev-bind", "/", "/", "--bind", work.folder / "image", "/mnt"]
+    for mount in launch["mounts"]:
+        words += ["--ro-bind" if mount["read_only"] else "--bind", mount["source"], mount["target"]]
+    main = f"import site; site.addsitedir('/mnt/site-packages'); {MAIN}; print(engine.__file__)"
+    done = command(*words, sys.executable, "-S", "-c", main, env=launch["env"], cwd="/")
+    traced = Run(done, work.folder / "prefill-traces")
+
+    assert traced.stdout == "base\n/mnt/checkout/engine/__init__.py\n"
+    is_right = target == "/mnt/checkout"
+    assert len(traced.all("chunk.total")) == is_right
+    assert [line.endswith("PREFILL_TRACE_TARGET=/mnt/checkout") for line in traced.warnings] == [True] * (
+        not is_right
+    )
+
+
 @pytest.mark.parametrize("place", ["git", "workspace"])
 def test_cargo_uses_the_patch_and_the_lock_file_is_left_as_it_was(work, place):
     library = "library" if place == "git" else "app/library"

@@ -15,9 +15,32 @@ INDEXER = {
     "indexer.mqa",
     "indexer.topk",
     "sparse.attention",
-    "moe",
 }
-SERVER = INDEXER | {"metadata.prepare", "indexer.plan", "collective.all_reduce", "graph.replay"}
+SERVER = INDEXER | {
+    *[
+        "metadata.prepare",
+        "indexer.plan",
+        "attention",
+        "linear.attention",
+        "moe",
+        "compiled.piece",
+        "graph.replay",
+    ],
+    *["collective.all_reduce", "collective.all_to_all", "kv.transfer", "encoder", "sample", "draft"],
+}
+VLLM = [
+    "0.25.0",
+    "0.26.0",
+    "0.27.1",
+    "0.28.0",
+    "0.29.0",
+    "0.30.0",
+    "0.31.0",
+    "0.32.0",
+    "0.33.0",
+    "0.34.0",
+    "0.35.0",
+]
 WATCHED = {
     "vllm": {
         *["Worker.load_model", "Worker.determine_available_memory", "Worker.compile_or_warm_up_model"],
@@ -34,8 +57,8 @@ WATCHED = {
     },
 }
 RELEASES = [
-    *[("vllm", version, SERVER) for version in ["0.32.0", "0.33.0", "0.34.0", "0.35.0"]],
-    *[("sglang", version, SERVER) for version in ["0.5.23", "1.0.1"]],
+    *[("vllm", version, SERVER | {"logits", "collective.recv"}) for version in VLLM],
+    *[("sglang", version, SERVER) for version in ["0.5.20", "0.5.21", "0.5.22", "0.5.23", "1.0.1"]],
     *[("transformers", version, INDEXER) for version in ["5.23.0", "5.24.1", "5.25.1", "5.26.0", "5.27.1"]],
 ]
 
@@ -69,17 +92,30 @@ def assert_sound(tree, source):
 @pytest.mark.parametrize("name, version, phases", RELEASES, ids=[f"{r[0]}-{r[1]}" for r in RELEASES])
 def test_a_python_recipe_matches_compiles_and_names_nothing_undefined(work, name, version, phases):
     source = downloads.wheel(name, version)
-    built = command("overlay-builder", "build", "--recipe", name, "--source", source, "--diff")
-    assert not re.findall(r"optional \[\[(?:request|engine)\]\].*", built.stderr)
     work.build(name, source)
     assert_sound(work.folder / "on", source)
+    assert "unfit" not in manifest(work.folder / "on")
     probes = manifest(work.folder / "on")["probes"]
     assert {probe["phase"] for probe in probes} >= phases
-    # These entries are optional, so that they cost no release its trace. Here they must all fit.
     watched = {probe["function"] for probe in probes if probe["kind"] == "watch"}
     assert watched >= WATCHED.get(name, set())
     stepping_files = {probe["file"] for probe in probes if probe["kind"] == "chunk"}
-    assert len(stepping_files) == {"transformers": 3, "sglang": 1, "vllm": 2 if version < "0.34" else 1}[name]
+    if name == "transformers":
+        assert stepping_files >= decoder_files(source)
+    else:
+        assert len(stepping_files) == (2 if name == "vllm" and version < "0.34" else 1)
+
+
+def decoder_files(source):
+    """The files of every model that transformers itself lists as a causal language model."""
+    listing = (source / "transformers/models/auto/modeling_auto.py").read_text()
+    (table,) = re.findall(r"^MODEL_FOR_CAUSAL_LM_MAPPING_NAMES = (.*?)^\)", listing, re.M | re.S)
+    # An assistant only drafts for another model.
+    classes = {name for name in re.findall(r'"(\w+)"\)', table) if "Assistant" not in name}
+    files = source.glob("transformers/models/*/modeling_*.py")
+    found = {file for file in files if classes & set(re.findall(r"^class (\w+)", file.read_text(), re.M))}
+    assert len(found) > 100
+    return {str(file.relative_to(source)) for file in found}
 
 
 def test_the_mistralrs_recipe_matches(work):

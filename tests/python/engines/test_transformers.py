@@ -3,6 +3,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import decoders
 import downloads
 import pytest
 from support import ROOT, path_of
@@ -64,3 +65,40 @@ def test_phase_totals_agree_with_torch_profiler(work):
     assert len(profiled) == 5 and {phase: traced[phase] for phase in profiled} == pytest.approx(
         profiled, rel=0.05, abs=5
     )
+
+
+DENSE = [{"attention", "mlp"}] * decoders.LAYERS
+EXPERTS = [{"attention", "moe"}] * decoders.LAYERS
+ARCHITECTURES = {
+    **dict.fromkeys(
+        ["llama", "qwen3", "mistral", "gemma2", "phi3", "olmo2", "gpt2", "gpt_neox", "opt", "bloom"], DENSE
+    ),
+    **dict.fromkeys(["mixtral", "qwen3_moe", "gpt_oss"], EXPERTS),
+    "qwen3_next": [{"linear.attention", "moe"}] * 3 + [{"attention", "moe"}],
+    "mamba": [{"linear.attention"}] * decoders.LAYERS,
+}
+
+
+@pytest.mark.parametrize("version", ["5.23.0", "5.27.1"])
+def test_decoders_of_many_kinds_are_traced_by_layer_with_the_same_logits(work, version):
+    env = {"PYTHONPATH": downloads.wheel("transformers", version), "OMP_NUM_THREADS": 1}
+    script = [sys.executable, decoders.__file__, *ARCHITECTURES]
+    off = work.start(*script, **env)
+    on = work.start("prefill-trace", "run", "--recipe=auto", "--", *script, XDG_CACHE_HOME=work.folder, **env)
+    assert on.stdout == off.stdout and len(off.stdout.splitlines()) == len(ARCHITECTURES)
+    assert on.warnings == [] and on.report()["problems"] == []
+
+    chunks = iter(on.all("chunk.begin"))
+    for name, layers in ARCHITECTURES.items():
+        size = decoders.CHUNK_TOKENS
+        continued = [] if name == "mamba" else [(size, size)]
+        for shape in [(0, size), *continued, (0, decoders.PROMPT_TOKENS)]:
+            chunk = next(chunks)
+            assert [(member["prefix_tokens"], member["new_tokens"]) for member in chunk["members"]] == [
+                shape
+            ], name
+            spans = [row for row in on.rows if row.get("step") == chunk["step"] and "layer" in row]
+            for layer, phases in enumerate(layers):
+                found = {row["phase"] for row in spans if row["layer"] == layer}
+                assert found - {"norm", "activation_fn"} == {"layer", *phases}, (name, layer)
+    assert next(chunks, None) is None

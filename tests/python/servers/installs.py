@@ -13,6 +13,7 @@ HERE = Path(__file__).parent
 PYTORCH = ["python=3.12", "pip", "pytorch=2.13.*=cpu_generic*", "torchvision=0.28.*=cpu*"]
 VLLM_VERSION = "0.32.0"
 SGLANG_VERSION = "1.0.1"
+OLDEST_SGLANG_VERSION = "0.5.20"
 LAYERS = 4
 # Of its 9 and 3, which two ranks cannot share.
 QUERY_HEADS, KEY_HEADS, HEAD_SIZE = 6, 2, 64
@@ -54,6 +55,17 @@ def sglang():
 
     depends_on = (SGLANG_VERSION, requirements.read_text(), stand_in.read_text())
     return installation("sglang", PYTORCH, fill=fill, depends_on=depends_on)
+
+
+def oldest_sglang():
+    """A folder for PYTHONPATH, which puts that release in front of the installed one."""
+    folder = CACHE / "installations" / f"sglang-{OLDEST_SGLANG_VERSION}"
+    if not folder.exists():
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            packages = [f"sglang=={OLDEST_SGLANG_VERSION}", "orjson"]
+            pip(sglang().parent, "install", "--no-deps", "--target", Path(scratch, "site"), *packages)
+            Path(scratch, "site").rename(folder)
+    return folder
 
 
 def model():
@@ -101,7 +113,7 @@ RANDOM_MODELS = {
     # Three layers of linear attention, and then one of full attention.
     "hybrid": (
         "qwen3_next",
-        SIZES | EXPERTS | {"full_attention_interval": 4, "linear_num_key_heads": 4, "linear_num_value_heads": 8},
+        SIZES | EXPERTS | {"linear_num_key_heads": 4, "linear_num_value_heads": 8},
     ),
 }
 

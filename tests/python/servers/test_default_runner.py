@@ -178,6 +178,29 @@ def test_a_chunk_with_dense_attention_scores_no_keys(served):
     assert served.within(first, "sparse.attention") == []
 
 
+def test_both_paths_of_attention_have_their_layer_and_their_projections_apart(served, sparse_chunks):
+    dense, *_ = served.chunks_of("long")
+    for chunk in [dense, *sparse_chunks]:
+        assert served.layers(chunk, "attention") == served.layers(chunk, "layer") == LAYERS
+        assert served.layers(chunk, "attention.projection") == sorted(LAYERS * 2)
+    assert served.layers(sparse_chunks[0], "sparse.attention") == LAYERS
+    assert set(served.parents("sparse.attention") + served.parents("indexer")) == {"attention"}
+    assert set(served.parents("attention")) == {"layer", "graph.replay"}
+
+
+def test_a_sparse_layer_has_twelve_spans_if_its_logits_are_one_piece(served, sparse_chunks):
+    chunk = sparse_chunks[0]
+    assert len(served.within(chunk, "indexer.plan")) == 1
+    layers = [row.get("layer") for row in served.spans.values() if row["step"] == chunk["step"]]
+    assert [layers.count(layer) for layer in LAYERS] == [12] * len(LAYERS)
+
+
+def test_logits_and_sampling_follow_each_chunk(served):
+    for phase in ["logits", "sample"]:
+        assert served.column(phase, "step") == served.column("chunk.begin", "step")
+        assert set(served.column(phase, "pt_after_chunk")) == {True}
+
+
 def test_the_plan_covers_each_query_and_is_split_only_to_fit_the_logits(served, sparse_chunks):
     for chunk in sparse_chunks:
         pieces = served.within(chunk, "indexer.plan")
@@ -222,8 +245,8 @@ def test_a_replay_holds_the_phases_that_run_between_its_pieces(served):
     (chunk,) = served.chunks_of("fits_a_graph")
     assert chunk["graph_mode"] == "PIECEWISE"
     assert len(served.within(chunk, "graph.replay")) == 1
-    assert served.layers(chunk, "indexer") == LAYERS
-    for phase in ("indexer", "sparse.attention"):
+    assert served.layers(chunk, "indexer") == served.layers(chunk, "attention") == LAYERS
+    for phase in ("attention", "indexer", "sparse.attention"):
         in_replay = ["graph.replay" in served.ancestors(row) for row in served.within(chunk, phase)]
         assert in_replay == [True] * len(LAYERS)
     # It is inside a piece.

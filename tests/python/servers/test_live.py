@@ -13,6 +13,7 @@ from types import SimpleNamespace
 import installs
 import pytest
 import server
+from coverage_checks import assert_covered
 from server import Server, wait_until
 from support import command, rows_in
 from traffic import Exchange, send, send_mix, tokens
@@ -161,6 +162,12 @@ def test_after_a_restart_every_request_is_found_by_its_http_id_and_fits_the_clie
         assert second.server.request(header) == second.server.request(first.exchanges[name].id)
     text = "".join(file.read_text() for file in first.copy.glob("*.jsonl"))
     assert "the-client" not in text and all(exchange.id not in text for exchange in first.exchanges.values())
+
+
+def test_named_phases_cover_a_dense_models_chunks(first):
+    report = json.loads(command("prefill-trace", "report", first.copy, "--json").stdout)
+    phases = {"attention.projection", "attention", "mlp", "collective.all_reduce"}
+    assert_covered(report, first.rows, [phases] * installs.LAYERS)
 
 
 def test_the_trace_names_what_was_run(first):

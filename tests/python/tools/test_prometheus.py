@@ -102,3 +102,15 @@ def test_an_alert_fires_when_spans_are_lost(work, host):
     assert_alerts(
         work, [(before, 3, []), (metrics(host, "running"), 3, ['{alertname="PrefillSpansLost", rank="0"}'])]
     )
+
+
+def test_two_engines_files_share_no_series_even_with_one_run_name(work):
+    series = []
+    for name, run in [("a", "chat"), ("b", "chat"), ("c", "embed")]:
+        traced = work.run("with pt.chunk(REQUEST): pass", PREFILL_TRACE_RUN=run)
+        file = work.folder / f"{name}.prom"
+        command("prefill-trace", "watch", traced.folder, "--once", "--prometheus", file)
+        own = re.findall(r"^(prefill\S+) ", file.read_text(), re.M)
+        assert all(f'run="{run}"' in line for line in own if "rank=" in line) and len(own) > 5
+        series += own
+    assert len(set(series)) == len(series)

@@ -118,6 +118,11 @@ class _Survey:
     def _add_stack(self, stack: Module) -> None:
         first = self.layers
         for name, block in _children(stack):
+            phase = self.has_standard_names and _standard_phase("", block)
+            if phase in ("attention", "mlp") and name.isdigit():
+                # The model has a list for each phase, and no blocks.
+                self.places.append(Place(block, str(phase), int(name)))
+                continue
             # A pipeline stage keeps the places of the layers that it lacks, by key or by an empty module.
             layer = first + int(name) if name.isdigit() else self.layers
             self.layers = layer + 1

@@ -68,5 +68,5 @@ def probes(
         call = module._compiled_call_impl or module._call_impl
         # Another thread may be in a chunk of the same model.
         if getattr(call, "func", None) is not _timed_call:
-            calls.append((vars(module), functools.partial(_timed_call, probe, call)))
+            calls.append((module.__dict__, functools.partial(_timed_call, probe, call)))
     return calls

@@ -26,7 +26,9 @@ def prepare() -> None:
 @functools.cache
 def _say_if_times_are_the_hosts() -> None:
     if kind := _torch.untimed_accelerator():
-        _native.warn(f"only NVIDIA GPUs are timed. On {kind}, a span has only the host's time to launch its work")
+        _native.warn(
+            f"only NVIDIA GPUs are timed. On {kind}, a span has only the host's time to launch its work"
+        )
 
 
 @functools.cache

@@ -37,8 +37,8 @@ class TargetCheck:
         file = os.path.join(folder, self.mounted)
         if not os.path.isfile(file) or self.overlay_hash.encode() not in read(file):
             print(
-                f"prefill-trace: the overlay is not mounted over the {package} that Python imports, so it runs "
-                f"untraced; set PREFILL_TRACE_TARGET={folder}",
+                f"prefill-trace: the overlay is not mounted over the {package} that Python imports, so it "
+                f"runs untraced; set PREFILL_TRACE_TARGET={folder}",
                 file=sys.stderr,
             )
 

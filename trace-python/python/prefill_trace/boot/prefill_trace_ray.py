@@ -1,4 +1,4 @@
-"""Passes tracing on to the workers of a Ray job. A cluster's workers are no children of the traced command."""
+"""Passes tracing on to a Ray job's workers, which need not be children of the traced command."""
 
 import os
 import pkgutil

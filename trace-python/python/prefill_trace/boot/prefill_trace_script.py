@@ -32,9 +32,10 @@ class ScriptFinder(InspectLoader):
 
     def prepare(self, variables: dict[str, Any]) -> CodeType | None:
         sys.path.remove(self.path)
-        if self.is_from_command_line and not getattr(sys.flags, "safe_path", False):
-            sys.path.insert(0, os.path.dirname(os.path.realpath(self.path)))
         # multiprocessing finds the script again by these.
-        loader = SourceFileLoader("__main__", self.path)
-        variables.update(__file__=self.path, __loader__=loader, __spec__=None, __package__=None)
+        variables.update(__file__=self.path, __spec__=None, __loader__=None, __package__="")
+        if self.is_from_command_line:
+            variables.update(__loader__=SourceFileLoader("__main__", self.path), __package__=None)
+            if not getattr(sys.flags, "safe_path", False):
+                sys.path.insert(0, os.path.dirname(os.path.realpath(self.path)))
         return self.overlay.get_code("__main__")

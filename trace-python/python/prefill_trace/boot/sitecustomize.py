@@ -104,11 +104,11 @@ class OverlayFinder:
         return None
 
     def script_finder(self, path: str) -> Any:
-        """A path hook. Python asks these about a script before it runs it, as the script might be an archive."""
+        """A path hook. Python asks these about a script before it runs it, in case it is an archive."""
         real = os.path.realpath(path) if path.endswith(".py") and os.path.isfile(path) else ""
         for file in self.files:
             if real.endswith("/" + file["path"]) and (loader := self.loader_for("__main__", real, file)):
-                from prefill_trace_script import ScriptFinder
+                from prefill_trace_script import ScriptFinder  # type: ignore[import-not-found]
 
                 return ScriptFinder(path, loader, is_from_command_line=sys._getframe().f_back is None)
         raise ImportError("no instrumented script")
