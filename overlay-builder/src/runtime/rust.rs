@@ -125,8 +125,6 @@ mod tests {
         let files = files("c0ffee", &BTreeSet::from(["mlp"]), &BTreeSet::new(), &BTreeMap::new()).unwrap();
         let file = &files[concat!(".prefill-trace/trace-runtime/src/", built_in_path!())];
         let text = std::str::from_utf8(&file.bytes).unwrap();
-        assert!(
-            text.ends_with(" OVERLAY: Option<(&str, &[&str])> = Some((\"c0ffee\", &[\n    \"mlp\",\n]));\n")
-        );
+        assert!(text.ends_with(" = Some((\"c0ffee\", &[\n    \"mlp\",\n], &[]));\n"));
     }
 }

@@ -30,7 +30,7 @@ fn diff_shows_the_edits_and_writes_nothing() {
 fn recipes_lists_and_prints_the_built_in_ones() {
     let bench = Bench::empty();
     let names: Vec<_> = bench.succeed("recipes").lines().map(|line| line[..14].trim().to_owned()).collect();
-    assert_eq!(names, ["candle-llama", "mistralrs", "sglang", "transformers", "vllm"]);
+    assert_eq!(names, ["candle-llama", "mistralrs", "sglang", "torch", "transformers", "vllm"]);
     assert!(bench.succeed("recipes vllm").starts_with("name = \"vllm\""));
 }
 

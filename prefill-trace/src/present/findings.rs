@@ -60,7 +60,8 @@ fn uncovered(report: &Report, time: &Uncovered) -> String {
     let all_ms = time.chunk_ms + time.layer_ms + time.graph_replay_ms;
     let was_compiled = report.skipped.iter().any(|skip| skip.reason == "torch_compile");
     let advice = if time.graph_replay_ms > all_ms / 2.0 {
-        "Most of it is inside CUDA graphs. To see it, run without graphs for prefill, as with vLLM's --enforce-eager."
+        "Most of it is inside CUDA graphs. To see it, start vLLM with --enforce-eager, or SGLang with \
+         --disable-prefill-cuda-graph."
     } else if !report.unfit_probes.is_empty() {
         "Some probes of the recipe do not fit this release of the engine. Use one that `overlay-builder recipes` \
          lists, or extend the recipe."

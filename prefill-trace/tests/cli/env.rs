@@ -236,3 +236,33 @@ fn text_stays_text_and_the_key_goes_by_name_in_every_dialect() {
     assert_eq!([&plain["env"]["A"], &plain["env_by_name"]], [&json!(AWKWARD), &json!(["PREFILL_TRACE_KEY"])]);
     assert!(env(&[("a.env", "OVERLAYS=/x=/a:b")], "kubernetes", &[]).stderr.contains("cannot mount at /a:b"));
 }
+
+#[test]
+fn a_folder_in_memory_is_made_again_after_a_reboot_and_any_user_may_write_to_ours() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let memory = TempDir::new_in("/dev/shm").unwrap();
+    let rings = memory.path().join("rings").display().to_string();
+    let file = format!("PREFILL_TRACE=1\nPREFILL_TRACE_FLIGHT_DIR={rings}");
+    let words =
+        words_printed_by(&format!("printf '%s\\0' {}", env(&[("a.env", &file)], "docker", &[]).stdout));
+    assert!(words.windows(2).any(|pair| pair[0] == "--volume" && pair[1] == format!("{rings}:{rings}")));
+    assert_eq!(std::fs::metadata(&rings).unwrap().permissions().mode() & 0o7777, 0o1777);
+
+    let compose = env(&[("a.env", &file)], "compose", &[]).json();
+    let volumes = compose["services"]["engine"]["volumes"].as_array().unwrap();
+    assert!(
+        volumes.iter().any(|volume| volume["source"] == rings && volume["bind"]["create_host_path"] == true)
+    );
+}
+
+#[test]
+fn kubernetes_says_which_folder_only_root_could_write_to_and_kind_is_for_it_alone() {
+    let file = [("a.env", "PREFILL_TRACE=1\nPREFILL_TRACE_DIR=/data/traces")];
+    assert!(
+        env(&file, "kubernetes --kind Deployment", &[])
+            .stderr
+            .contains("/data/traces makes it for root alone")
+    );
+    assert!(env(&file, "json --kind deployment", &[]).stderr.contains("--kind is for --format kubernetes"));
+}

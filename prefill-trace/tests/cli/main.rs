@@ -2,6 +2,7 @@
 
 mod ab;
 mod check;
+mod coverage;
 mod demo;
 mod diff;
 mod doctor;

@@ -44,8 +44,9 @@ def digest(model):
     tokens = torch.randint(3, SIZES["vocab_size"], (1, 2 * CHUNK_TOKENS))
     first = model(tokens[:, :CHUNK_TOKENS], use_cache=True)
     results = [first.logits]
-    if (cache := first.get("past_key_values")) is not None:
-        results.append(model(tokens[:, CHUNK_TOKENS:], past_key_values=cache).logits)
+    for name in ["cache", "past_key_values"]:
+        if name in first.keys():
+            results.append(model(tokens[:, CHUNK_TOKENS:], **{name: first[name]}).logits)
     results.append(
         model.generate(tokens[:, :PROMPT_TOKENS], min_new_tokens=3, max_new_tokens=3, do_sample=False)
     )

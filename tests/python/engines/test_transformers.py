@@ -91,7 +91,7 @@ def test_decoders_of_many_kinds_are_traced_by_layer_with_the_same_logits(work, v
     chunks = iter(on.all("chunk.begin"))
     for name, layers in ARCHITECTURES.items():
         size = decoders.CHUNK_TOKENS
-        continued = [] if name == "mamba" else [(size, size)]
+        continued = [] if (name, version) == ("mamba", "5.23.0") else [(size, size)]
         for shape in [(0, size), *continued, (0, decoders.PROMPT_TOKENS)]:
             chunk = next(chunks)
             assert [(member["prefix_tokens"], member["new_tokens"]) for member in chunk["members"]] == [
@@ -102,3 +102,18 @@ def test_decoders_of_many_kinds_are_traced_by_layer_with_the_same_logits(work, v
                 found = {row["phase"] for row in spans if row["layer"] == layer}
                 assert found - {"norm", "activation_fn"} == {"layer", *phases}, (name, layer)
     assert next(chunks, None) is None
+
+
+def test_a_length_that_is_kept_on_the_device_is_never_read(work):
+    traced = work.run("""
+        import torch
+        from types import SimpleNamespace
+        from prefill_trace._probes import batches
+
+        def layer(length):
+            return SimpleNamespace(get_seq_length=lambda: length)
+        on_device = layer(torch.empty((), dtype=torch.long, device="meta"))
+        hybrid = SimpleNamespace(**vars(on_device), layers=[on_device, layer(64)])
+        print(batches.of_tokens(torch.ones(1, 8), hybrid), batches.of_tokens(torch.ones(1, 1), on_device))
+    """)
+    assert traced.stdout == "[(None, 64, 8)] [(None, 0, 1, False)]\n"

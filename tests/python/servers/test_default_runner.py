@@ -188,11 +188,12 @@ def test_both_paths_of_attention_have_their_layer_and_their_projections_apart(se
     assert set(served.parents("attention")) == {"layer", "graph.replay"}
 
 
-def test_a_sparse_layer_has_twelve_spans_if_its_logits_are_one_piece(served, sparse_chunks):
+def test_a_sparse_layer_has_ten_spans_if_its_logits_are_one_piece(served, sparse_chunks):
     chunk = sparse_chunks[0]
     assert len(served.within(chunk, "indexer.plan")) == 1
     layers = [row.get("layer") for row in served.spans.values() if row["step"] == chunk["step"]]
-    assert [layers.count(layer) for layer in LAYERS] == [12] * len(LAYERS)
+    assert [layers.count(layer) for layer in LAYERS] == [10] * len(LAYERS)
+    assert served.report()["uncovered_percent"] <= 10
 
 
 def test_logits_and_sampling_follow_each_chunk(served):

@@ -52,7 +52,7 @@ def _members(requests: int, new: int, cache: Any) -> list[Member]:
         return [(None, prefix, new)] * requests
     if new == 1:
         return [(None, 0, 1, False)] * requests
-    raise ValueError("this prompt continues a cache that does not say how many tokens it holds")
+    raise ValueError("its cache does not say how many tokens it holds, or keeps that on the GPU")
 
 
 def _cached_tokens(cache: Any) -> Any:
@@ -62,6 +62,13 @@ def _cached_tokens(cache: Any) -> Any:
     if not hasattr(cache, "get_seq_length"):
         return None
     try:
-        return cache.get_seq_length()
+        length = cache.get_seq_length()
     except ValueError:
         return None if cache.has_previous_state() else 0
+    # Some kinds of layer count on the GPU, where reading would wait. A hybrid model has others too.
+    others = (
+        layer.get_seq_length() for layer in getattr(cache, "layers", ()) if hasattr(layer, "get_seq_length")
+    )
+    return next(
+        (count for count in itertools.chain([length], others) if getattr(count, "is_cpu", True)), None
+    )

@@ -131,18 +131,23 @@ class _Survey:
                 continue
             self.places.append(Place(block, "layer", layer))
             if not _is_closed(block):
-                self._add_children(block)
+                self._add_layer_phases(block)
 
-    def _add_children(self, module: Module) -> None:
-        for name, child in _children(module):
-            self._add_phase(name, child)
+    def _add_layer_phases(self, block: Module) -> None:
+        # The recipe's own probes give a sparse-attention layer many spans, so its cheapest parts get none.
+        is_sparse = self.kernels and any(_standard_phase("", part) == "indexer" for part in block.modules())
+        for name, child in _children(block):
+            if not (is_sparse and _standard_phase(name, child) == "norm"):
+                self._add_phase(name, child)
 
     def _add_phase(self, name: str, module: Module) -> None:
         if _classes(module) & WITHOUT_WORK:
             return
         # These are never called themselves.
         if _classes(module) & {"ModuleList", "ModuleDict"}:
-            return self._add_children(module)
+            for inner_name, inner in _children(module):
+                self._add_phase(inner_name, inner)
+            return
         own_name = type(module).__name__ if name.isdigit() else name
         phase = (self.has_standard_names and _standard_phase(name, module)) or own_name
         if phase in ATTENTION_PHASES and not _is_closed(module) and self._add_kernels(module, phase):

@@ -72,7 +72,7 @@ def chunk(
     if outermost and (not _native.is_active() or _native.is_in_step() or not _holds(when)):
         return nullcontext()
     probes = modules and functools.partial(_modules.probes, *modules)
-    return _native.chunk(members, fields, stream, when, groups, True, probes)
+    return _native.chunk(members, fields, stream, None if outermost else when, groups, True, probes)
 
 
 def _holds(when: Lazy) -> bool:

@@ -22,7 +22,7 @@ use crate::report::{FirstTokens, Report};
 const NOTABLE_SHARE: f64 = 0.02;
 /// More of the chunks' time than this should have a probe.
 const MAX_UNCOVERED_PERCENT: f64 = 10.0;
-/// From here on it could hide the answer, so it is said before any other finding.
+/// From here on it could hide the answer, so it is said before any phase.
 const MUCH_UNCOVERED_PERCENT: f64 = 25.0;
 /// A long wait is at least this much of the median time to first token.
 const LONG_WAIT_SHARE: f64 = 0.5;
@@ -71,12 +71,16 @@ pub fn findings(report: &Report) -> Vec<Finding<'_>> {
     let judge = Judge { report, clock };
     let uncovered = report.uncovered.as_ref().filter(|uncovered| uncovered.percent > MAX_UNCOVERED_PERCENT);
     let is_much = |uncovered: &&Uncovered| uncovered.percent >= MUCH_UNCOVERED_PERCENT;
+    let much_uncovered = || uncovered.filter(is_much).map(Finding::Uncovered);
+    // Where requests spend most of their time outside their chunks, that is the answer, whatever the probes cover.
+    let is_about_waiting = judge.is_about_waiting();
     let all = [
-        uncovered.filter(is_much).map(Finding::Uncovered),
+        much_uncovered().filter(|_| !is_about_waiting),
         judge.all_requests().map(|all| Finding::FirstTokens(&all.summary)),
         judge.slowest_request().map(Finding::SlowestRequest),
         judge.longest_wait(),
         report.request.as_ref().filter(|path| !path.chunks.is_empty()).map(Finding::Request),
+        much_uncovered().filter(|_| is_about_waiting),
         judge.failures(),
         judge.costliest_phase(),
         judge.growth(),
@@ -114,6 +118,14 @@ impl<'a> Judge<'a> {
 
     fn all_requests(&self) -> Option<&'a FirstTokens> {
         self.report.time_to_first_token.as_ref().filter(|_| self.report.request.is_none())
+    }
+
+    fn is_about_waiting(&self) -> bool {
+        let Some(all) = self.all_requests() else {
+            return self.followed_request().is_some_and(mostly_waited);
+        };
+        let largest = all.summary.parts.recorded().max_by(|a, b| a.1.total_cmp(&b.1));
+        largest.is_some_and(|(part, _)| part != Part::Compute)
     }
 
     fn slowest_request(&self) -> Option<&'a Request> {
