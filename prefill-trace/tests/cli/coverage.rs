@@ -12,7 +12,7 @@ fn report(spans: &[(&str, u64, u64, u64)], options: &str) -> Value {
         rows.push(span(phase, 0, event, Some(parent), start_ms, ms));
     }
     rows.push(json!({"phase": "chunk.end", "step": 0}));
-    run(folder(&[text(&whole(0, rows))]).path(), &format!("report . --json {options}")).json()
+    run(folder(&[text(&whole(0, rows))]).path(), format!("report . --json {options}").trim_end()).json()
 }
 
 fn kinds(report: &Value) -> Vec<&str> {
