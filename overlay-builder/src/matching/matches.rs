@@ -8,6 +8,7 @@ use super::candidates::Candidates;
 use super::explain::why_unmatched;
 use super::placement::Placement;
 use super::sites::{Site, sites};
+use crate::recipe::Recipe;
 use crate::recipe::entry::Entry;
 use crate::syntax::outline::extent;
 
@@ -36,7 +37,10 @@ impl<'a> Matches<'a> {
                         matches.by_file.entry(placement.path).or_default().push(placement);
                     }
                 }
-                Err(error) if entry.is_lenient => matches.leave_out(entry, &format!("{error:#}")),
+                Err(error) if entry.is_lenient() => matches.leave_out(entry, &format!("{error:#}")),
+                Err(error) if entry.is_built_in => {
+                    bail!("{}: {error:#}\n{}", entry.location, advice(candidates.recipe, true))
+                }
                 Err(error) => return Err(error.context(entry.location.clone())),
             }
         }
@@ -68,6 +72,7 @@ impl<'a> Matches<'a> {
     /// Refuses a required entry that matches nothing, and adds a remark for each other one.
     fn check_unmatched(&mut self, candidates: &Candidates, unmatched: &[usize]) -> Result<()> {
         let mut errors = Vec::new();
+        let mut is_built_in = false;
         for &index in unmatched {
             let entry = &candidates.recipe.entries[index];
             let what = match entry.phase.as_deref().or(entry.event.map(|event| event.name())) {
@@ -76,25 +81,33 @@ impl<'a> Matches<'a> {
             };
             if entry.optional {
                 // In a built-in recipe it is for code that some releases do not have, so nothing is missing.
-                if !entry.is_lenient {
+                if !entry.is_built_in {
                     self.remarks.push(format!("{}: the optional {what} matches nothing", entry.location));
                 }
-            } else if entry.is_lenient {
+            } else if entry.is_lenient() {
                 self.leave_out(entry, &why_unmatched(candidates, index)?);
             } else {
+                is_built_in |= entry.is_built_in;
                 let why = why_unmatched(candidates, index)?;
                 errors.push(format!("{}: the {what} matches nothing: {why}", entry.location));
             }
         }
         errors.truncate(MAX_LISTED_ERRORS);
-        let covers =
-            candidates.recipe.covers.as_ref().map(|covers| format!("\n{covers}")).unwrap_or_default();
-        ensure!(
-            errors.is_empty(),
-            "{}{covers}\nCorrect the recipe (`overlay-builder scan` lists the names), or set `optional = true`",
-            errors.join("\n")
-        );
+        ensure!(errors.is_empty(), "{}\n{}", errors.join("\n"), advice(candidates.recipe, is_built_in));
+        if !self.unfit.is_empty() {
+            self.remarks.extend(candidates.recipe.covers.clone());
+        }
         Ok(())
+    }
+}
+
+/// What to do about an entry that has to fit, and does not.
+fn advice(recipe: &Recipe, is_built_in: bool) -> String {
+    match &recipe.covers {
+        Some(covers) if is_built_in => {
+            format!("{covers}\nUse such a release, or write a recipe for this one")
+        }
+        _ => "Correct the recipe (`overlay-builder scan` lists the names), or set `optional = true`".into(),
     }
 }
 

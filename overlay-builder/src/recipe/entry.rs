@@ -26,9 +26,8 @@ pub(crate) struct Entry {
     /// Its file and line, for messages.
     #[serde(skip)]
     pub(crate) location: String,
-    /// It is left out, and named, if it does not fit.
     #[serde(skip)]
-    pub(crate) is_lenient: bool,
+    pub(crate) is_built_in: bool,
     pub(crate) kind: Kind,
     pub(crate) language: Language,
     pub(crate) files: Vec<String>,
@@ -71,6 +70,11 @@ fn event_name<S: Serializer>(event: &Option<RequestEvent>, serializer: S) -> Res
 }
 
 impl Entry {
+    /// Whether it is left out, and named, if it does not fit.
+    pub(crate) fn is_lenient(&self) -> bool {
+        self.is_built_in && self.kind != Kind::Chunk
+    }
+
     /// What a report calls it.
     pub(crate) fn name(&self) -> String {
         match (self.kind, &self.phase, self.event) {
@@ -128,7 +132,7 @@ impl Entry {
         }
         Ok(Self {
             location,
-            is_lenient: is_built_in && kind != Kind::Chunk,
+            is_built_in,
             kind,
             language,
             files,

@@ -40,6 +40,7 @@ def test_torch_compile_gives_the_same_graph_and_the_report_names_what_it_removed
     recipe = f"""name = "t"\npackage = "engine"
         [[probe]]\n{where}"scale"\nfields = {{ x = "x" }}
         [[probe]]\n{where}"scale"\ncall = "torch.matmul"\nphase = "call"\nfields = {{ w = "weights" }}
+        outermost = true\nwhen = "weights.dim() == 2"\nbetween = "range"
         [[probe]]\n{where}"scale"\nfrom = "y = y.relu"\nphase = "range"\nfields = {{ y = "y" }}
         [[note]]\n{where}"scale"\nphase = "note"\nfields = {{ y = "result[1]" }}
         [[chunk]]\n{where}"forward"\nafter = "batch"\nwhen = "False"\nmembers = "[]"
