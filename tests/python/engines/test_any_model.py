@@ -126,6 +126,10 @@ COMPILING = {
     "its forward": ("model.forward = compile(model.forward)", 0),
     "each block": ("for block in blocks: block.compile(backend=backend, fullgraph=True)", 4),
     "after a first run": ("model(tokens); model.forward = compile(model.forward)", 0),
+    "each block, after a first run": (
+        "model(tokens); blocks._modules.update({name: compile(b) for name, b in blocks.named_children()})",
+        4,
+    ),
     "with breaks": (
         "Mixer.forward = torch.compiler.disable(Mixer.forward); "
         "model = torch.compile(model, backend=backend)",
@@ -147,9 +151,11 @@ def test_torch_compile_makes_the_same_graphs(work, way):
         {compiling}
         for _ in range(2):
             print(model(tokens).sum().item())
+        # Outside a chunk no probe is on. Code that was compiled with one on would be compiled again.
+        print(model.forward(tokens).sum().item() if {way!r}.endswith("first run") else "")
     """,
     )
     assert on.stdout.startswith("graph") and on.warnings == []
     last = on.all("chunk.total")[-1]["step"]
-    assert last == 1 + (way == "after a first run")
+    assert last == 1 + way.endswith("after a first run")
     assert on.column("layer", "step").count(last) == layers

@@ -73,3 +73,12 @@ def test_the_workers_of_a_running_cluster_are_traced_and_the_launch_says_which_w
     assert traced.column("chunk.total", "rank") == [0, 1] and traced.report()["ranks"] == [0, 1]
     (said,) = traced.warnings
     assert "On any other node they will not be" in said and "Start Ray with PREFILL_TRACE_KEY" in said
+
+
+@pytest.mark.parametrize(("setting", "warnings"), [({}, 1), ({"RAY_ENABLE_UV_RUN_RUNTIME_ENV": 0}, 0)])
+def test_under_uv_run_the_launch_says_that_workers_will_not_be_traced(work, setting, warnings):
+    chunk = "file = 'script.py'\nfunction = 'step'\nmembers = '[(None, 0, 8)]'"
+    work.write("src/script.py", "import ray\ndef step(): pass\nstep()")
+    boot = work.build(work.write("recipe.toml", f"name = 't'\n[[chunk]]\n{chunk}"), work.folder / "src")
+    run = work.start(sys.executable, "src/script.py", PYTHONPATH=boot, UV_RUN_RECURSION_DEPTH=1, **setting)
+    assert sum("RAY_ENABLE_UV_RUN_RUNTIME_ENV=0" in line for line in run.warnings) == warnings

@@ -42,19 +42,54 @@ def _timed_call(probe: Probe, call: Call, /, *arguments: Any, **named: Any) -> A
     return result
 
 
+def _compiled_call(module: Module) -> Call | None:
+    """What `module.compile()` left, if it was called."""
+    call = module._compiled_call_impl
+    # Another thread may be in a chunk of the same model.
+    if getattr(call, "func", None) is _timed_call:
+        call = call.args[1]
+    return call if hasattr(call, "_torchdynamo_orig_callable") else None
+
+
+def _holders(module: Module, probed: set[int]) -> list[Module]:
+    """This module and those in it, as far as they hold a probed one."""
+    children = [child for child in module._modules.values() if child is not None]
+    inner = [holder for child in children for holder in _holders(child, probed)]
+    return [module, *inner] if inner or any(id(child) in probed for child in children) else []
+
+
+class Plan:
+    """A model's probes. They hold until a part of the model is compiled or replaced, as by quantizing."""
+
+    def __init__(self, root: Module, has_standard_names: bool, kernels: tuple[str, ...]) -> None:
+        self.probes = [Probe(place) for place in places(root, has_standard_names, kernels)]
+        probed = {id(probe.module()) for probe in self.probes}
+        self.holders = [weakref.ref(holder) for holder in _holders(root, probed)]
+        self.structure = self._structure()
+
+    def _structure(self) -> list[tuple[int, ...]]:
+        holders = [holder for reference in self.holders if (holder := reference()) is not None]
+        return [
+            (id(_compiled_call(holder)), id(vars(holder).get("forward")), *map(id, holder._modules.values()))
+            for holder in holders
+        ]
+
+    def is_outdated(self) -> bool:
+        # A new module may have the id of the one that it replaced.
+        return any(probe.module() is None for probe in self.probes) or self._structure() != self.structure
+
+
 # By the id of each model's root, since a module may compare by value, or have no hash.
-_probes_by_root: dict[int, list[Probe]] = {}
+_plans: dict[int, Plan] = {}
 
 
 def _probes_of(root: Module, has_standard_names: bool, kernels: tuple[str, ...]) -> list[Probe]:
-    probes = _probes_by_root.get(id(root))
-    if probes is None:
-        weakref.finalize(root, _probes_by_root.pop, id(root), None)
-    # A module that is gone was replaced, as by quantizing.
-    if probes is None or any(probe.module() is None for probe in probes):
-        probes = [Probe(place) for place in places(root, has_standard_names, kernels)]
-        _probes_by_root[id(root)] = probes
-    return probes
+    plan = _plans.get(id(root))
+    if plan is None:
+        weakref.finalize(root, _plans.pop, id(root), None)
+    if plan is None or plan.is_outdated():
+        plan = _plans[id(root)] = Plan(root, has_standard_names, kernels)
+    return plan.probes
 
 
 def probes(

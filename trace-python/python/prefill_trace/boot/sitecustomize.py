@@ -77,6 +77,8 @@ class OverlayFinder:
     ) -> ModuleSpec | None:
         if name == "prefill_trace":
             return PathFinder.find_spec(name, [TREE])
+        if name == "ray":
+            warn_if_ray_skips_the_hook()
         if name.rpartition(".")[2] not in self.last_names:
             return None
         file = self.file_of(name)
@@ -121,6 +123,17 @@ def pass_tracing_to_ray() -> None:
     if earlier != ours:
         os.environ["RAY_RUNTIME_ENV_HOOK_BEFORE_PREFILL_TRACE"] = earlier
     os.environ["RAY_RUNTIME_ENV_HOOK"] = ours
+
+
+def warn_if_ray_skips_the_hook() -> None:
+    """Under `uv run`, Ray calls a hook of its own and no other."""
+    has_own_hook = os.environ.get("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "1").lower() in ("1", "true")
+    if has_own_hook and "UV_RUN_RECURSION_DEPTH" in os.environ and "RAY_JOB_ID" not in os.environ:
+        print(
+            "prefill-trace: under `uv run`, the workers of a running Ray cluster will not be traced; "
+            "set RAY_ENABLE_UV_RUN_RUNTIME_ENV=0",
+            file=sys.stderr,
+        )
 
 
 def run_hidden_sitecustomize() -> None:
