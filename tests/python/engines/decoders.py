@@ -6,9 +6,6 @@ Usage: decoders.py MODEL_TYPE.. Each gets two chunks of one prompt, and then gen
 import hashlib
 import sys
 
-import torch
-from transformers import AutoConfig, AutoModelForCausalLM
-
 LAYERS, CHUNK_TOKENS, PROMPT_TOKENS = 4, 64, 9
 # Each architecture takes those that it knows.
 SIZES = {
@@ -32,6 +29,9 @@ SIZES = {
 
 
 def small_model(model_type):
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
     usual = AutoConfig.for_model(model_type)
     known = usual.to_dict().keys() | usual.attribute_map.keys()
     config = AutoConfig.for_model(model_type, **{key: size for key, size in SIZES.items() if key in known})
@@ -39,8 +39,9 @@ def small_model(model_type):
     return AutoModelForCausalLM.from_config(config).eval()
 
 
-@torch.inference_mode()
 def digest(model):
+    import torch
+
     tokens = torch.randint(3, SIZES["vocab_size"], (1, 2 * CHUNK_TOKENS))
     first = model(tokens[:, :CHUNK_TOKENS], use_cache=True)
     results = [first.logits]
@@ -54,5 +55,10 @@ def digest(model):
 
 
 if __name__ == "__main__":
+    # The tests read the sizes above even where PyTorch is not installed.
+    import torch
+
     for model_type in sys.argv[1:]:
-        print(model_type, digest(small_model(model_type)))
+        model = small_model(model_type)
+        with torch.inference_mode():
+            print(model_type, digest(model))

@@ -156,6 +156,7 @@ def test_torch_compile_makes_the_same_graphs(work, way):
     """,
     )
     assert on.stdout.startswith("graph") and on.warnings == []
-    last = on.all("chunk.total")[-1]["step"]
-    assert last == 1 + way.endswith("after a first run")
+    # Any later chunks are of blocks that `forward` called with no model around them.
+    last = 1 + way.endswith("after a first run")
+    assert on.column("chunk.total", "step")[: last + 1] == list(range(last + 1))
     assert on.column("layer", "step").count(last) == layers

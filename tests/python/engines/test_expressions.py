@@ -4,7 +4,6 @@ from types import SimpleNamespace
 
 import pytest
 import tomllib
-import torch
 from support import command
 
 
@@ -17,6 +16,8 @@ def value(expression, **variables):
 
 
 def sglang_batch(mode, prefixes, new, is_beside_replicas=False):
+    import torch
+
     is_extend = mode in ("extend", "mixed")
     return SimpleNamespace(
         rids=["a", "b"],
