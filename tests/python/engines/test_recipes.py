@@ -114,6 +114,8 @@ def decoder_files(source):
     classes = {name for name in re.findall(r'"(\w+)"\)', table) if "Assistant" not in name}
     files = source.glob("transformers/models/*/modeling_*.py")
     found = {file for file in files if classes & set(re.findall(r"^class (\w+)", file.read_text(), re.M))}
+    # A wrapper's step may be that of the language model in it, which is in another file.
+    found = {file for file in found if "self.language_model = AutoModel" not in file.read_text()}
     assert len(found) > 100
     return {str(file.relative_to(source)) for file in found}
 
