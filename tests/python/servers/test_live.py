@@ -85,7 +85,7 @@ def wait_until_idle(running):
 def freeze_during_a_decode(running, pid):
     def look():
         status = running.watch("--stall-after=2")
-        return status if status["ranks"][1]["state"] == "stalled" else None
+        return status if status["ranks"][1]["frozen"] else None
 
     decoder, hang_up = Exchange("decoder"), threading.Event()
     with ThreadPoolExecutor(1) as pool:

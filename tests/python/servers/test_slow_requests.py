@@ -85,6 +85,8 @@ def test_a_request_whose_client_leaves_the_queue_is_aborted_behind_those_that_he
         seen_ms = (time.monotonic() - sent) * 1000
         hang_up.set()
     holders = [ended(running, holder.id) for holder in holders]
+    # Until the engine has heard of that and is idle, its file may lack chunks.
+    wait_until(lambda: running.request("impatient")["unseen_wait_ms"] == 0, "all of the wait is on record")
     entry = running.request("impatient")
     assert (entry["state"], entry["ttft_ms"], entry["parts"]["compute_ms"]) == ("aborted", None, 0)
     assert 800 < entry["parts"]["queue_ms"] < entry["elapsed_ms"] < seen_ms

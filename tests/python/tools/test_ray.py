@@ -5,7 +5,7 @@ import sys
 import tempfile
 
 import pytest
-from support import Run, command, environment
+from support import Run, command, environment, path_of
 
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": 0, "RAY_USAGE_STATS_ENABLED": 0}
 CLUSTER = """
@@ -77,8 +77,16 @@ def test_the_workers_of_a_running_cluster_are_traced_and_the_launch_says_which_w
 
 @pytest.mark.parametrize(("setting", "warnings"), [({}, 1), ({"RAY_ENABLE_UV_RUN_RUNTIME_ENV": 0}, 0)])
 def test_under_uv_run_the_launch_says_that_workers_will_not_be_traced(work, setting, warnings):
-    chunk = "file = 'script.py'\nfunction = 'step'\nmembers = '[(None, 0, 8)]'"
-    work.write("src/script.py", "import ray\ndef step(): pass\nstep()")
-    boot = work.build(work.write("recipe.toml", f"name = 't'\n[[chunk]]\n{chunk}"), work.folder / "src")
-    run = work.start(sys.executable, "src/script.py", PYTHONPATH=boot, UV_RUN_RECURSION_DEPTH=1, **setting)
+    chunk = "file = 'engine/__init__.py'\nfunction = 'step'\nmembers = '[(None, 0, 8)]'"
+    work.write("src/engine/__init__.py", "import ray\ndef step(): pass\nstep()")
+    recipe = work.write("recipe.toml", f"name = 't'\npackage = 'engine'\n[[chunk]]\n{chunk}")
+    boot = work.build(recipe, work.folder / "src")
+    run = work.start(
+        sys.executable,
+        "-c",
+        "import engine",
+        PYTHONPATH=path_of(boot, work.folder / "src"),
+        UV_RUN_RECURSION_DEPTH=1,
+        **setting,
+    )
     assert sum("RAY_ENABLE_UV_RUN_RUNTIME_ENV=0" in line for line in run.warnings) == warnings
