@@ -30,8 +30,8 @@ def test_two_servers_are_two_runs_and_neither_hides_the_others_hang(host, tmp_pa
     )
     assert "Server 1: Rank 0: its host has been stuck" in shown.stdout and "server 2" in shown.stdout
     assert re.findall(r"rank_suspect(\{.*)", metrics.read_text()) == [
-        '{rank="0"} 1',
-        '{rank="0",server="2",run="run"} 0',
+        '{file="metrics.prom",run="run",rank="0"} 1',
+        '{file="metrics.prom",run="run",server="2",rank="0"} 0',
     ]
     newer.exit()
     assert "these files hold 2 runs" in command("prefill-trace", "report", host.traces, status=2).stderr
