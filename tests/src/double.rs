@@ -22,7 +22,9 @@ impl DoubleFolder {
             bytes[at + 1] = b'X';
         }
         std::fs::write(folder.path().join("libcuda.so.1"), bytes).unwrap();
-        std::os::unix::fs::symlink("libcuda.so.1", folder.path().join("libcuda.so")).unwrap();
+        for name in ["libcuda.so", "libnvidia-ml.so.1"] {
+            std::os::unix::fs::symlink("libcuda.so.1", folder.path().join(name)).unwrap();
+        }
         Self(folder)
     }
 

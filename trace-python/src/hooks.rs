@@ -12,8 +12,13 @@ use crate::values;
 struct Hooks {
     prepare_process: Py<PyAny>,
     current_stream: Py<PyAny>,
+    before_chunk: Py<PyAny>,
+    after_chunk: Py<PyAny>,
     modules: Py<PyDict>,
 }
+
+/// What warnings call it.
+const EVIDENCE: &str = "counting compiles and allocations";
 
 static HOOKS: PyOnceLock<Hooks> = PyOnceLock::new();
 
@@ -22,9 +27,11 @@ pub(crate) fn set_hooks(
     py: Python<'_>,
     prepare_process: Py<PyAny>,
     current_stream: Py<PyAny>,
+    before_chunk: Py<PyAny>,
+    after_chunk: Py<PyAny>,
 ) -> PyResult<()> {
     let modules = py.import("sys")?.getattr("modules")?.cast_into()?.unbind();
-    HOOKS.get_or_init(py, || Hooks { prepare_process, current_stream, modules });
+    HOOKS.get_or_init(py, || Hooks { prepare_process, current_stream, before_chunk, after_chunk, modules });
     Ok(())
 }
 
@@ -32,6 +39,18 @@ pub(crate) fn set_hooks(
 pub(crate) fn prepare_process(py: Python<'_>) -> PyResult<()> {
     let Some(hooks) = HOOKS.get(py) else { return Ok(()) };
     contained(py, "finding the rank", "", hooks.prepare_process.call0(py)).map(drop)
+}
+
+/// Brings the recorder's counters up to date, for a timed chunk that is about to start.
+pub(crate) fn before_chunk(py: Python<'_>) -> PyResult<()> {
+    let Some(hooks) = HOOKS.get(py) else { return Ok(()) };
+    contained(py, EVIDENCE, "", hooks.before_chunk.call0(py)).map(drop)
+}
+
+/// The same for one that is about to end.
+pub(crate) fn after_chunk(py: Python<'_>) -> PyResult<()> {
+    let Some(hooks) = HOOKS.get(py) else { return Ok(()) };
+    contained(py, EVIDENCE, "", hooks.after_chunk.call0(py)).map(drop)
 }
 
 pub(crate) fn current_stream(py: Python<'_>) -> PyResult<Option<Stream>> {

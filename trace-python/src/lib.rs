@@ -3,10 +3,11 @@
 //!
 //! `scope` is the context manager behind spans and chunks. It uses `values` to convert fields, `hooks` to
 //! ask PyTorch for the rank and the stream, and `errors` to keep its failures from the engine. `requests`
-//! and `engine` write the rows that belong to no chunk.
+//! and `engine` write the rows that belong to no chunk, and `evidence` counts what pauses one.
 
 mod engine;
 mod errors;
+mod evidence;
 mod hooks;
 mod requests;
 mod scope;
@@ -22,6 +23,8 @@ mod _native {
 
     #[pymodule_export]
     use crate::engine::{describe_engine, engine_probe};
+    #[pymodule_export]
+    use crate::evidence::{count_allocations, count_compiling, set_other_threads, time_collection};
     #[pymodule_export]
     use crate::hooks::set_hooks;
     #[pymodule_export]

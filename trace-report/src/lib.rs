@@ -20,7 +20,7 @@
 //! |---|---|
 //! | `judge` | Decides what stands out in an answer, and who is to blame |
 //! | `report`, `requests`, `fit`, `diff`, `export`, `watch` | The answers, one for each command |
-//! | `analysis` | Measures a trace: problems, batches, requests, phases, collectives, cost models |
+//! | `analysis` | Measures a trace: problems, batches, requests, phases, collectives, cost models, causes |
 //! | `read` | Turns files into a trace |
 //! | `runs` | Tells the runs in a folder apart, and how each process ended |
 //! | `row` | Parses one line |
@@ -46,7 +46,11 @@ mod source;
 mod statistics;
 mod watch;
 
+pub use analysis::causes::slow_chunks::SlowChunk;
+pub use analysis::causes::{Cause, CauseKind};
 pub use analysis::collectives::{Collective, Straggler};
+pub use analysis::cost::limits::Limit;
+pub use analysis::cost::regimes::Axis;
 pub use analysis::coverage::Uncovered;
 pub use analysis::growth::Growth;
 pub use analysis::phases::{HeatCell, LayerPhases, PhaseSummary, RankPhases};
@@ -56,8 +60,7 @@ pub use analysis::request_path::{RequestChunk, RequestPath};
 pub use analysis::requests::summary::{Percentiles, RequestSummary};
 pub use analysis::requests::{Part, Parts, Request, RequestState, Stretch, WaitedBehind};
 pub use analysis::setup::{Setup, SetupChange};
-pub use analysis::slow_chunks::SlowChunk;
-pub use diff::{Diff, PhaseChange, Verdict};
+pub use diff::{Diff, PhaseChange, Served, Unlike, Verdict, Workload, WorkloadVerdict};
 pub use error::ReadError;
 pub use export::Format;
 pub use fit::{Fit, PhaseFit, PhasePrediction, Prediction};
@@ -75,8 +78,8 @@ pub use watch::{RankState, RankStatus, Run, Status, StuckOn};
 /// What the `prefill-trace` command needs besides. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::judge::diff::{Conclusion, conclusion, slower_by_more_than};
-    pub use crate::judge::report::{Excess, Finding, findings};
+    pub use crate::judge::diff::{Conclusion, OverLimit, Reason, conclusion, is_sliver, over_limit, reasons};
+    pub use crate::judge::report::{Costliest, Finding, Health, findings};
     pub use crate::judge::requests::{largest_part, notable_blame, notable_unseen_wait};
     pub use crate::judge::status::{Alert, alerts};
     pub use crate::model::filter::SHORT_HASH_DIGITS;

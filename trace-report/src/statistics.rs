@@ -19,6 +19,18 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     percentile(&mut Vec::from_iter(values), 0.5)
 }
 
+/// The lower of the two middle values, so that of two it is the smaller. NaN if there are none.
+pub(crate) fn lower_median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values = Vec::from_iter(values);
+    let Some(last) = values.len().checked_sub(1) else { return f64::NAN };
+    *values.select_nth_unstable_by(last / 2, f64::total_cmp).1
+}
+
+/// The standard error of the median of so many values with normal noise.
+pub(crate) fn error_of_median(deviation: f64, count: usize) -> f64 {
+    deviation * (std::f64::consts::FRAC_PI_2 / count as f64).sqrt()
+}
+
 /// The standard deviation of normal noise, from distances to its centre. Outliers do not move it.
 pub(crate) fn robust_deviation(distances: impl Iterator<Item = f64>) -> f64 {
     const DEVIATIONS_PER_MEDIAN_DISTANCE: f64 = 1.4826;

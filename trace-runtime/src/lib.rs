@@ -80,6 +80,7 @@ pub mod __private {
     pub use crate::format::request::RequestRecord;
     pub use crate::format::schema;
     pub use crate::session::announce::announce_process;
+    pub use crate::session::evidence::{Counter, count, set_other_interpreter_threads};
     pub use crate::session::global::{is_active, is_serving};
     pub use crate::session::shutdown::close_all;
     pub use crate::settings::{VARIABLES, parse_switch, settings_from, switched_on};

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use cli_support::{Answer, plain, say};
-use trace_report::__private::slower_by_more_than;
+use trace_report::__private::over_limit;
 use trace_report::{Diff, ReadError, Trace};
 
 use crate::arguments::input::Filters;
@@ -20,7 +20,7 @@ pub(crate) struct Options {
     /// Further pairs of runs. With five or more, a machine that was slow for a whole run is not taken for a change
     #[arg(value_name = "BASE NEW")]
     more: Vec<PathBuf>,
-    /// Exit with 1 if a phase is slower, and by more than this
+    /// Exit with 1 if a phase or the whole workload is slower, and by more than this
     #[arg(long, value_name = "PERCENT", value_parser = amount('%'))]
     fail_over: Option<f64>,
     /// Call a phase the same unless its whole interval is further than this from no change
@@ -77,14 +77,15 @@ fn read(path: &Path, run: Option<&str>, run_flag: &str, filters: &Filters) -> Re
 
 /// Returns the exit status for `--fail-over`, and says why if it is not 0.
 fn check_limit(diff: &Diff, limit: f64) -> u8 {
-    let Some(slower) = slower_by_more_than(diff, limit) else {
+    let Some(slower) = over_limit(diff, limit) else {
         say("error: too few chunks are of like shape for --fail-over to judge; run the same prompts in both");
         return 2;
     };
-    if slower.is_empty() {
+    let mut names = Vec::from_iter(slower.is_workload.then(|| "the workload".to_owned()));
+    names.extend(slower.phases.iter().map(|change| plain(&change.phase)));
+    if names.is_empty() {
         return 0;
     }
-    let phases: Vec<_> = slower.iter().map(|change| plain(&change.phase)).collect();
-    say(format_args!("Slower by more than {limit}%: {}", phases.join(", ")));
+    say(format_args!("Slower by more than {limit}%: {}", names.join(", ")));
     1
 }

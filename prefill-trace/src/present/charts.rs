@@ -31,7 +31,7 @@ pub(super) struct Bar {
     pub(super) colour: RGBColor,
 }
 
-/// A name, and ms a chunk at some prefixes.
+/// A name, and a cost at some prefixes.
 pub(super) type Curve = (String, Vec<(f64, f64)>);
 
 pub(super) fn svg(
@@ -107,10 +107,10 @@ pub(super) fn bars(bars: &[Bar], unit: &str) -> Result<String> {
 pub(super) fn curve(
     name: &str,
     ranges: &[PrefixRange],
-    ms_per_chunk: impl Fn(&PrefixRange) -> Option<f64>,
+    cost_ms: impl Fn(&PrefixRange) -> Option<f64>,
 ) -> Curve {
     let point = |range: &PrefixRange| {
-        Some((range.min_prefix_tokens.midpoint(range.max_prefix_tokens) as f64, ms_per_chunk(range)?))
+        Some((range.min_prefix_tokens.midpoint(range.max_prefix_tokens) as f64, cost_ms(range)?))
     };
     (owner(name).into(), ranges.iter().filter_map(point).collect())
 }

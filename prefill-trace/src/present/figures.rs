@@ -13,6 +13,11 @@ pub(super) fn ms(value: f64) -> String {
     format!("{:.decimals$}", without_float_noise(value))
 }
 
+/// With its sign, which is `+` if it rounds to nothing.
+pub(super) fn signed(value: f64) -> String {
+    format!("{:+.1}", (value * 10.0).round() / 10.0 + 0.0)
+}
+
 pub(super) fn without_float_noise(value: f64) -> f64 {
     // Adding zero keeps a sign off a value that rounds to nothing.
     (value * 1e6).round() / 1e6 + 0.0
@@ -47,6 +52,16 @@ pub(super) fn title(clock: Clock, rest: &str) -> String {
 /// What a phase's self time is the time of.
 pub(super) fn owner(phase: &str) -> &str {
     if phase == CHUNK_TOTAL { "work with no probe" } else { phase }
+}
+
+/// As in "rank 3" or "ranks 0-7, 12". The ranks are in order.
+pub(super) fn rank_list(noun: &str, ranks: &[u32]) -> String {
+    let run = |run: &[u32]| match run {
+        [first, _, .., last] => format!("{first}-{last}"),
+        _ => some_of(run),
+    };
+    let runs = ranks.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(run);
+    format!("{noun}{} {}", if ranks.len() == 1 { "" } else { "s" }, some_of(runs))
 }
 
 /// The first few, and how many more there are.

@@ -1,17 +1,20 @@
-//! A report's findings in plain words. Every figure here stands in one of its tables too.
+//! A report's findings in plain words.
 
 use serde::Serialize;
-use trace_report::__private::{Excess, Finding};
-use trace_report::{
-    Growth, LaunchBound, Layer, PhaseSummary, Plans, Report, RequestPath, SlowChunk, Straggler, Uncovered,
-};
+use trace_report::__private::{Costliest, Finding, Health};
+use trace_report::{CauseKind, Growth, LaunchBound, Plans, Report, RequestPath, SlowChunk, Uncovered};
 
+use super::cause_words;
 use super::figures::{counted, ms, owner, time_on};
 use super::request_words::{explanation, summary};
 
+const PREFIX_OR_DRIFT: &str = "Every large phase got slower alike as the prefix grew. The prefix grew only with time, \
+    so its cost cannot be told from a machine that slowed down. Run a second prompt to tell them apart.";
+
 #[derive(Serialize)]
 pub(crate) struct WordedFinding {
-    kind: &'static str,
+    kind: String,
+    cause: Option<CauseKind>,
     pub(super) text: String,
 }
 
@@ -27,33 +30,53 @@ pub(crate) fn findings(report: &Report) -> Vec<WordedFinding> {
             }
             Finding::LongestWait(waiter) => ("longest_wait", explanation("Request", waiter)),
             Finding::Request(path) => ("request", request(path)),
-            Finding::Failures { phase, all_failed } => ("failures", failures(phase, all_failed)),
-            Finding::CostliestPhase(phase) => (
-                "costliest_phase",
-                format!("{} has the most self time: {}.", phase.phase, self_time(report, phase)),
-            ),
+            Finding::Cause(found) => {
+                let kind = cause_words::finding_kind(found.cause);
+                return WordedFinding { kind, cause: Some(found.cause), text: cause_words::sentences(found) };
+            }
+            Finding::Health(state) => health(state),
+            Finding::WarmUp(first) => ("slow_chunk", warm_up(first)),
+            Finding::CostliestPhase(found) => ("costliest_phase", costliest(report, &found)),
             Finding::Growth(fastest) => ("growth", growth(fastest)),
-            Finding::Straggler { straggler, cause } => ("straggler", late_rank(straggler, cause)),
-            Finding::SlowLayer(excess) => ("slow_layer", slow_layer(&excess)),
+            Finding::PrefixOrDrift => ("cannot_tell", PREFIX_OR_DRIFT.into()),
             Finding::LaunchBound(worst) => ("launch_bound", launch_bound(worst)),
-            Finding::SlowChunk(slow) => ("slow_chunk", slow_chunk(slow)),
             Finding::Planner(plans) => ("planner", planner(plans)),
             Finding::Uncovered(time) => ("uncovered", uncovered(report, time)),
         };
-        WordedFinding { kind, text }
+        WordedFinding { kind: kind.into(), cause: None, text }
     };
     trace_report::__private::findings(report).into_iter().map(word).collect()
 }
 
-fn self_time(report: &Report, phase: &PhaseSummary) -> String {
-    let amount = ms(phase.self_ms);
-    let time = time_on(phase.clock);
-    match report.chunk_ms.get(&phase.clock) {
-        Some(chunk_ms) => {
-            format!("{amount} ms, {:.0}% of the chunks' {time}", 100.0 * phase.self_ms / chunk_ms)
+fn health(health: Health) -> (&'static str, String) {
+    const CHECKED: &str = "no rank, layer or chunk lost much time against others like it.";
+    match health {
+        Health::Healthy => ("healthy", format!("Nothing is wrong with the chunks: {CHECKED}")),
+        Health::HealthySoFar => {
+            ("healthy", format!("Nothing is wrong with the chunks that are here: {CHECKED}"))
         }
-        None => format!("{amount} ms of {time}"),
+        Health::TooFewChunks => {
+            ("cannot_tell", "Too few chunks are alike to tell whether any is slow.".into())
+        }
+        Health::UnexplainedWaiting { percent } => (
+            "cannot_tell",
+            format!(
+                "Ranks wait for each other for {percent:.0}% of the time, and no one rank, phase or load explains it."
+            ),
+        ),
     }
+}
+
+fn costliest(report: &Report, &Costliest { phase, self_ms, sets_waiting_aside }: &Costliest<'_>) -> String {
+    let time = time_on(phase.clock);
+    let amount = match report.chunk_ms.get(&phase.clock) {
+        Some(chunk_ms) => {
+            format!("{} ms, {:.0}% of the chunks' {time}", ms(self_ms), 100.0 * self_ms / chunk_ms)
+        }
+        None => format!("{} ms of {time}", ms(self_ms)),
+    };
+    let aside = if sets_waiting_aside { ", apart from what may be waiting in collectives" } else { "" };
+    format!("{} has the most self time{aside}: {amount}.", phase.phase)
 }
 
 fn uncovered(report: &Report, time: &Uncovered) -> String {
@@ -99,43 +122,11 @@ fn request(path: &RequestPath) -> String {
     text + "."
 }
 
-fn failures(phase: &PhaseSummary, all_failed: usize) -> String {
-    let share = if phase.failed < all_failed { format!(", {} of them", phase.failed) } else { String::new() };
-    format!("{} failed{share} in {}.", counted(all_failed, "span"), phase.phase)
-}
-
 fn growth(fastest: &Growth) -> String {
     format!(
         "{} grows fastest with the prefix: a chunk takes {} ms more for each 100K tokens.",
         owner(&fastest.phase),
         ms(fastest.self_ms_per_100k_prefix)
-    )
-}
-
-fn late_rank(straggler: &Straggler, cause: Option<Excess<'_, u32>>) -> String {
-    let mut text = format!(
-        "Rank {} is late: the others waited {} ms for it in collectives.",
-        straggler.rank,
-        ms(straggler.caused_wait_ms)
-    );
-    if let Some(Excess { phase, usual_ms, .. }) = cause {
-        text += &format!(
-            " It spends {} ms in {}, where the others spend {}.",
-            ms(phase.self_ms),
-            owner(&phase.phase),
-            ms(usual_ms)
-        );
-    }
-    text
-}
-
-fn slow_layer(excess: &Excess<'_, &Layer>) -> String {
-    format!(
-        "Layer {} is slow: it spends {} ms in {}, where other layers spend {}.",
-        excess.owner,
-        ms(excess.phase.self_ms),
-        excess.phase.phase,
-        ms(excess.usual_ms)
     )
 }
 
@@ -147,16 +138,13 @@ fn launch_bound(worst: &LaunchBound) -> String {
     )
 }
 
-fn slow_chunk(slow: &SlowChunk) -> String {
+fn warm_up(first: &SlowChunk) -> String {
     format!(
-        "Step {} took {} ms, where its shape takes {}: {} on rank {} took {} ms more than usual.{}",
-        slow.step,
-        ms(slow.ms),
-        ms(slow.expected_ms),
-        owner(&slow.phase),
-        slow.rank,
-        ms(slow.excess_ms),
-        if slow.is_first { " It is the first chunk; --skip-warmup 1 leaves it out." } else { "" }
+        "Step {} took {} ms, where its shape takes {}. It is the first chunk, which loads kernels and fills caches; \
+         --skip-warmup 1 leaves it out.",
+        first.step,
+        ms(first.ms),
+        ms(first.expected_ms)
     )
 }
 

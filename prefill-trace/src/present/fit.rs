@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use trace_report::{Fit, PhaseFit, Prediction};
+use trace_report::{Axis, Fit, Limit, PhaseFit, Prediction};
 
 use super::document::{Document, Table};
 use super::figures::*;
@@ -22,6 +22,7 @@ pub(crate) fn fit(fit: &Fit, predict: Option<u64>) -> Document {
         summary += &format!(" Left out {} as damaged or failed.", counted(fit.left_out_chunks, "chunk"));
     }
     document.say(summary);
+    document.list("Read the figures with care:", fit.limits.iter().filter_map(limit).collect());
     let row = |phase: &PhaseFit| {
         let interval = phase.low_ms_per_100k_prefix.zip(phase.high_ms_per_100k_prefix);
         vec![
@@ -60,6 +61,24 @@ pub(crate) fn fit(fit: &Fit, predict: Option<u64>) -> Document {
     document
 }
 
+fn limit(limit: &Limit) -> Option<String> {
+    const MODELLED: &str = "has a model of its own, and the table is for the longest prefix.";
+    Some(match limit {
+        Limit::Paths { phases } => format!("Only some chunks ran {}. Each path {MODELLED}", some_of(phases)),
+        Limit::Knee { axis, tokens } => {
+            let unit = if *axis == Axis::Context { "tokens of context" } else { "new tokens" };
+            format!("The cost changes its course at about {tokens} {unit}. Each side {MODELLED}")
+        }
+        Limit::Drift { factor } => {
+            format!("Like chunks took {factor:.2} times as long at the end of the run. The figures are for its start.")
+        }
+        Limit::PrefixFollowsTime => {
+            "The prefix grew only with time, so a machine that slowed down would look the same. Run a second prompt.".into()
+        }
+        _ => return None,
+    })
+}
+
 fn predicted(document: &mut Document, prediction: &Prediction) {
     let Prediction { tokens, total_ms, low_ms, high_ms, times_measured, clock, .. } = *prediction;
     let kind = match prediction.extrapolation {
@@ -76,6 +95,15 @@ fn predicted(document: &mut Document, prediction: &Prediction) {
         ms(high_ms),
         dominant.unwrap_or_default()
     ));
+    match (prediction.stages, prediction.stage_overlap_percent) {
+        (..2, _) => {}
+        (stages, Some(overlap)) => document.say(format!(
+            "That is through {stages} pipeline stages, which overlap by {overlap:.0}%, as they did in this run."
+        )),
+        (stages, None) => document.say(format!(
+            "That is through {stages} pipeline stages, one after another. No prompt here shows how far they overlap."
+        )),
+    }
     let rows = prediction
         .phases
         .iter()

@@ -2,6 +2,7 @@
 //! terminal and a page then show in their own ways.
 
 mod alerts;
+mod cause_words;
 mod charts;
 mod diff;
 mod document;

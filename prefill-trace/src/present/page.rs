@@ -4,7 +4,7 @@ use anyhow::Result;
 use cli_support::plain;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use plotters::style::RGBColor;
-use trace_report::__private::{all_requests, notable_blame};
+use trace_report::__private::{all_requests, median, notable_blame};
 use trace_report::{Clock, Diff, PrefixRange, Report, Request, Trace, Verdict};
 use trace_runtime::__private::schema::phase::CHUNK_TOTAL;
 
@@ -16,6 +16,8 @@ use super::{diff, report};
 
 const MAX_BARS: usize = 14;
 const PREFIX_POINTS: usize = 24;
+/// So that equal layers are all pale.
+const DARKEST_OVER_MEDIAN: f64 = 3.0;
 
 /// A title, and an SVG image.
 type Chart = (String, String);
@@ -42,10 +44,10 @@ pub(crate) fn report_page(trace: &Trace) -> Result<String> {
         }
         let curves = phases.iter().take(COLOURS.len()).map(|phase| {
             charts::curve(&phase.phase, &ranges, |range| {
-                Some(cost(range, &phase.phase, clock)?.self_ms / range.chunks as f64)
+                Some(1e3 * cost(range, &phase.phase, clock)?.self_ms / range.new_tokens.max(1) as f64)
             })
         });
-        charts.extend(against_prefix(clock, curves.collect(), "self ms per chunk and rank")?);
+        charts.extend(against_prefix(clock, curves.collect(), "self ms per 1K new tokens and rank")?);
         charts.extend(heat_maps(clock, &[("", &report)])?);
     }
     let mut tables = Document::default();
@@ -108,10 +110,10 @@ pub(crate) fn diff_page(diff: &Diff, base: &Trace, new: &Trace) -> Result<String
         }
         let curves = [("base", base), ("new", new)].map(|(name, trace)| {
             charts::curve(name, &trace.by_prefix(PREFIX_POINTS), |range| {
-                Some(cost(range, CHUNK_TOTAL, clock)?.ms_per_chunk)
+                cost(range, CHUNK_TOTAL, clock)?.ms_per_1k_tokens
             })
         });
-        charts.extend(against_prefix(clock, curves.into(), "ms per chunk, of any size")?);
+        charts.extend(against_prefix(clock, curves.into(), "ms per 1K new tokens")?);
         charts
             .extend(heat_maps(clock, &[(", in the base", &reports[0]), (", in the new run", &reports[1])])?);
     }
@@ -142,7 +144,8 @@ fn heat_maps(clock: Clock, reports: &[(&str, &Report)]) -> Result<Vec<Chart>> {
     let cells = reports.iter().map(|(name, report)| {
         (name, Vec::from_iter(report.layer_by_rank.iter().filter(|cell| cell.clock == clock)))
     });
-    let max_ms = cells.clone().flat_map(|(_, cells)| cells).map(|cell| cell.own_ms).fold(0.0, f64::max);
+    let times = cells.clone().flat_map(|(_, cells)| cells).map(|cell| cell.own_ms);
+    let max_ms = times.clone().fold(DARKEST_OVER_MEDIAN * median(times), f64::max);
     let chart = |(name, cells): (_, Vec<_>)| {
         Ok((
             title(clock, &format!("by layer and rank, outside collectives{name}")),

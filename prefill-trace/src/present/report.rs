@@ -4,11 +4,14 @@ use trace_report::__private::{local_time, zone_name};
 use trace_report::{Clock, PhaseSummary, PrefixRange, Report, Setup};
 use trace_runtime::__private::schema::phase::CHUNK_TOTAL;
 
+use super::cause_words;
 use super::document::{Document, Table};
 use super::figures::*;
 use super::findings::findings;
 use super::group_table::{Group, group_table};
 use super::requests::{parts_table, request_tables, slowest_tables};
+
+const SLOW_CHUNK_ROWS: usize = 5;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum Grouping {
@@ -30,7 +33,7 @@ pub(crate) fn check(problems: &[String], omissions: &[String]) -> Document {
 /// What stands before the tables.
 pub(super) fn opening(report: &Report) -> Document {
     let mut document = Document::default();
-    document.problems(&report.problems);
+    document.problems(&first_few(&report.problems));
     let run = format!(
         "Run {}: {}, {}.",
         report.run,
@@ -53,8 +56,19 @@ pub(super) fn opening(report: &Report) -> Document {
             "Its replicas each count their ranks from 0. Here they are numbered one replica after another.",
         );
     }
-    document.list("Left out on purpose:", report.omissions.clone());
+    document.list("Left out on purpose:", first_few(&report.omissions));
     document
+}
+
+/// There may be one for each of hundreds of ranks, and the findings must stay in sight.
+fn first_few(sentences: &[String]) -> Vec<String> {
+    const SHOWN: usize = 6;
+    match sentences.split_at_checked(SHOWN) {
+        Some((first, rest)) if rest.len() > 1 => {
+            [first, &[format!("and {} more, which `prefill-trace check` lists", rest.len())]].concat()
+        }
+        _ => sentences.into(),
+    }
 }
 
 /// `None` if the trace says nothing of it.
@@ -158,7 +172,7 @@ fn prefix_table(document: &mut Document, report: &Report, clock: Clock) {
     let row = |phase: &PhaseSummary| {
         let cost_in = |range: &PrefixRange| {
             let cost = range.phases.iter().find(|cost| (&cost.phase, cost.clock) == (&phase.phase, clock));
-            or_dash(cost, |cost| ms(cost.ms_per_chunk))
+            or_dash(cost.and_then(|cost| cost.ms_per_1k_tokens), ms)
         };
         let growth =
             report.growth.iter().find(|growth| (&growth.phase, growth.clock) == (&phase.phase, clock));
@@ -174,7 +188,7 @@ fn prefix_table(document: &mut Document, report: &Report, clock: Clock) {
         .into_iter()
         .chain(report.by_prefix.iter().map(range_name))
         .chain(["self/100K".into()]);
-    let scope = "by prefix tokens, in ms per chunk and rank, without the first chunk";
+    let scope = "by prefix tokens, in ms per 1K new tokens and rank, without the first chunk";
     document.table(title(clock, scope), Table::new(header, phases.take(MAX_ROWS).map(row)));
 }
 
@@ -187,9 +201,10 @@ fn range_table(document: &mut Document, range: &PrefixRange, clock: Clock) {
             percent(cost.chunk_percent),
             ms(cost.self_ms),
             ms(cost.ms_per_chunk),
+            or_dash(cost.ms_per_1k_tokens, ms),
         ]
     });
-    let header = ["phase", "count", "total ms", "% of chunk", "self ms", "ms per chunk"];
+    let header = ["phase", "count", "total ms", "% of chunk", "self ms", "ms per chunk", "ms per 1K tokens"];
     document.table(
         title(clock, &format!("at prefixes of {} tokens", range_name(range))),
         Table::new(header, rows),
@@ -222,13 +237,19 @@ fn collective_tables(document: &mut Document, report: &Report) {
 }
 
 fn slow_tables(document: &mut Document, report: &Report) {
-    let rows = report.slow_chunks.iter().map(|slow| {
+    let rows = report.slow_chunks.iter().take(SLOW_CHUNK_ROWS).map(|slow| {
         let shape = [slow.step, slow.new_tokens, slow.prefix_tokens].map(|number| number.to_string());
-        let cause = [owner(&slow.phase).into(), slow.rank.to_string(), format!("+{}", ms(slow.excess_ms))];
+        let reason = if slow.is_first {
+            "warm-up".into()
+        } else {
+            cause_words::name(slow.cause).replace("slow_chunk", "unknown")
+        };
+        let phase = if slow.sampled { owner(&slow.phase) } else { "(not sampled)" };
+        let cause = [reason, phase.into(), slow.rank.to_string(), format!("+{}", ms(slow.excess_ms))];
         shape.into_iter().chain([ms(slow.ms), ms(slow.expected_ms)]).chain(cause).collect()
     });
     let clock = report.slow_chunks.first().map_or(Clock::Host, |slow| slow.clock);
-    let header = ["step", "new", "prefix", "ms", "expected ms", "cause", "on rank", "by ms"];
+    let header = ["step", "new", "prefix", "ms", "expected ms", "cause", "in", "on rank", "by ms"];
     document.table(title(clock, "of the chunks that were slowest for their shape"), Table::new(header, rows));
     let rows = report.launch_bound.iter().take(MAX_ROWS);
     let rows = rows.map(|bound| {

@@ -40,12 +40,12 @@ fn time_only_in_a_layer_or_a_replay_is_uncovered_unless_a_phase_is_around_it() {
 fn much_of_it_is_said_first_with_what_to_do_and_a_little_is_not_said() {
     for (phase, advice) in [("graph.replay", "--enforce-eager"), ("layer", "what a layer calls")] {
         let report = report(&[("attention", 0, 0, 18), (phase, 0, 18, 80)], "");
-        assert_eq!(kinds(&report), ["uncovered", "costliest_phase"]);
+        assert_eq!(kinds(&report), ["uncovered", "costliest_phase", "cannot_tell"]);
         let [first, second] = [0, 1].map(|index| report["findings"][index]["text"].as_str().unwrap());
         assert!(first.contains("82% of") && first.contains(advice) && second.starts_with("attention has"));
     }
-    assert_eq!(kinds(&report(&[("mlp", 0, 0, 85)], "")), ["costliest_phase", "uncovered"]);
-    assert_eq!(kinds(&report(&[("mlp", 0, 0, 95)], "")), ["costliest_phase"]);
+    assert_eq!(kinds(&report(&[("mlp", 0, 0, 85)], "")), ["costliest_phase", "uncovered", "cannot_tell"]);
+    assert_eq!(kinds(&report(&[("mlp", 0, 0, 95)], "")), ["costliest_phase", "cannot_tell"]);
 }
 
 #[test]

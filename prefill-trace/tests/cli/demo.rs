@@ -26,7 +26,10 @@ fn a_rank_that_is_really_slowed_is_named_with_its_phase() {
     for rank in [0, 1] {
         let folder = tempfile::tempdir().unwrap();
         let shown = run(folder.path(), &format!("demo --tokens 128 --slow-rank {rank} --out .")).stdout;
-        assert!(shown.contains(&format!("Rank {rank} is late")) && shown.contains("ms in mlp"), "{shown}");
+        assert!(
+            shown.contains(&format!("Rank {rank} is late")) && shown.contains("as long in mlp"),
+            "{shown}"
+        );
         assert_eq!(run(folder.path(), "report . --json").json()["stragglers"][0]["rank"], rank);
     }
 }

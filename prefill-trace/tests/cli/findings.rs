@@ -21,7 +21,7 @@ fn a_healthy_run_gets_no_accusation() {
         let report = report(Planted { seed, ranks: 4, on_gpu: seed % 2 == 0, ..Planted::default() });
         let kinds: Vec<_> =
             report["findings"].as_array().unwrap().iter().map(|finding| &finding["kind"]).collect();
-        assert_eq!(kinds, ["costliest_phase", "growth"], "{}", report["findings"]);
+        assert_eq!(kinds, ["healthy", "costliest_phase", "growth"], "{}", report["findings"]);
         assert!(finding(&report, "growth").starts_with("indexer grows"));
     }
 }

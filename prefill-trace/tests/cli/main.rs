@@ -1,7 +1,9 @@
 //! The `prefill-trace` command, as users run it.
 
 mod ab;
+mod causes;
 mod check;
+mod cost_model;
 mod coverage;
 mod demo;
 mod diff;
@@ -12,6 +14,7 @@ mod files;
 mod findings;
 mod fit;
 mod hostile;
+mod job;
 mod report;
 mod requests;
 mod run;
@@ -21,6 +24,7 @@ mod setup;
 mod times;
 mod traces;
 mod watch;
+mod workload;
 
 use std::path::Path;
 use std::process::Command;

@@ -217,3 +217,45 @@ fn a_busy_thread_does_not_hide_a_hung_one_outside_any_chunk() {
     );
     assert_eq!(watch_until(&job, json!(["stalled"]))["ranks"][0]["open"], json!(["moe"]));
 }
+
+/// The waiter hangs in its fourth chunk, and the other rank before that, as in a step with no probe.
+fn blame_when_one_never_begins(group: &'static str, phase: &'static str, waiter: u32) -> Value {
+    let job = Running::start(2, Process::traced, |rank| {
+        trace_runtime::set_group_rank(group, rank);
+        for step in 0..3 + usize::from(rank == waiter) {
+            let _chunk = chunk([Member::prefill("A", step * 8, 8)]);
+            assert!(trace_runtime::flush(Duration::from_secs(60)));
+            let _span = span!(phase, group = "ep:0");
+            if step == 3 {
+                hang()
+            }
+        }
+        hang()
+    });
+    let states = [0, 1].map(|rank| if rank == waiter { "stalled" } else { "running" });
+    let status = watch_until(&job, json!(states));
+    json!([status["suspect_ranks"], status["waiting_ranks"]])
+}
+
+#[test]
+fn a_replica_that_never_joins_the_expert_exchange_is_the_suspect() {
+    assert_eq!(blame_when_one_never_begins("dp", "collective.all_gather", 0), json!([[1], [0]]));
+}
+
+#[test]
+fn a_stage_that_never_sends_is_the_suspect() {
+    assert_eq!(blame_when_one_never_begins("pp", "collective.recv", 1), json!([[0], [1]]));
+}
+
+#[test]
+fn an_idle_replica_is_no_suspect_for_a_hang_inside_an_independent_one() {
+    let job = Running::start(4, Process::traced, |rank| {
+        trace_runtime::set_group_rank("dp", rank / 2);
+        prefill(None, if rank < 2 { all_reduce } else { || {} });
+        hang()
+    });
+    assert_eq!(
+        watch_until(&job, json!(["stalled", "stalled", "running", "running"]))["suspect_ranks"],
+        json!([])
+    );
+}

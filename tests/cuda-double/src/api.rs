@@ -51,6 +51,7 @@ exports! {
         name.copy_from(text.as_ptr().cast(), text.len().min(length as usize));
         Ok(())
     };
+    cuDeviceGetUuid_v2(uuid: *mut CUuuid, device: CUdevice) |_| give(uuid.cast(), crate::nvml::uuid(device as u8));
     cuThreadExchangeStreamCaptureMode(mode: *mut CUstreamCaptureMode) |_| {
         give(mode.cast(), THREAD.with(|thread| thread.capture_mode.replace(*mode.cast())))
     };

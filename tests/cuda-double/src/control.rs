@@ -2,12 +2,13 @@
 //! call it.
 
 use std::ffi::{CStr, c_char};
+use std::sync::atomic::Ordering::SeqCst;
 
-use crate::clock;
 use crate::gpu::{INVALID_VALUE, Operation};
 use crate::outcome::Outcome;
 use crate::rules::driver;
 use crate::thread::THREAD;
+use crate::{clock, nvml};
 
 /// Returns the command's answer, or a driver code made negative.
 #[unsafe(no_mangle)]
@@ -44,6 +45,12 @@ fn run(words: &[&str]) -> Outcome<i64> {
         }
         ["stall", call] => _ = driver.stalls.insert(call.into()),
         ["resume", call] => _ = driver.stalls.remove(call),
+        ["throttle", device, mhz, reasons] => {
+            nvml::SLOW_CARD.store(number(device)?, SeqCst);
+            nvml::REASONS.store(number(reasons)?, SeqCst);
+            nvml::MHZ.store(number(mhz)?, SeqCst);
+        }
+        ["hang_nvml"] => nvml::HANGS.store(true, SeqCst),
         ["forget_calls"] => THREAD.with(|thread| thread.calls.borrow_mut().clear()),
 
         ["context", device] => return Ok(gpu.create_context(number(device)?) as i64),
@@ -60,6 +67,7 @@ fn run(words: &[&str]) -> Outcome<i64> {
         }
         ["all_calls"] => return Ok(driver.all_calls),
         ["stalled_calls"] => return Ok(driver.stalled_calls),
+        ["clock_readings"] => return Ok(nvml::READINGS.load(SeqCst) as i64),
         ["live_events"] => return Ok(gpu.events.len() as i64),
         _ => return Err(INVALID_VALUE),
     }

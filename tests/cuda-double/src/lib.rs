@@ -9,6 +9,7 @@ mod api;
 mod clock;
 mod control;
 mod gpu;
+mod nvml;
 mod outcome;
 mod rules;
 mod thread;

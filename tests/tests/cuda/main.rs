@@ -2,6 +2,7 @@
 //! against, and fails on any call that the recorder must never make.
 
 mod capture;
+mod card;
 mod clock;
 mod events;
 mod failure;

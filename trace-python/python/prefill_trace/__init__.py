@@ -7,7 +7,7 @@
 Nothing is recorded unless PREFILL_TRACE=1 is set. Importing this imports no other package.
 """
 
-from . import _native, _process, _torch
+from . import _evidence, _native, _process, _torch
 from ._api import (
     begin,
     call,
@@ -43,5 +43,5 @@ __all__ = [
     "trace_execution",
 ]
 
-_native.set_hooks(_process.prepare, _torch.current_stream)
+_native.set_hooks(_process.prepare, _torch.current_stream, _evidence.before_chunk, _evidence.after_chunk)
 _native.announce_process()

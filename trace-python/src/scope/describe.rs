@@ -186,6 +186,7 @@ impl Details {
             if let Some(modules) = &batch.modules {
                 attached = self.evaluate("modules", CHUNK, modules.bind(py), Attached::new)?;
             }
+            hooks::before_chunk(py)?;
         }
         Ok((Some(builder.start()), attached))
     }

@@ -17,6 +17,7 @@ use pyo3::types::{PyDict, PyString};
 use trace_runtime::__private::{OpenSpan, SpanContext, is_active};
 
 use crate::errors::contained_when_serving;
+use crate::hooks;
 use describe::{Batch, Details, Watched, start_watch};
 use innermost::{Innermost, Links};
 use modules::Attached;
@@ -148,6 +149,21 @@ impl Scope {
         Ok(state)
     }
 
+    /// Closes it, with up-to-date evidence if that ends a chunk. The error is the engine's own, as from a signal.
+    fn finish(scope: &Bound<'_, Self>, failed: bool) -> PyResult<()> {
+        let py = scope.py();
+        let is_timed_chunk =
+            |scope: &Self| scope.is_step && scope.context().is_some_and(SpanContext::is_in_chunk);
+        let ends_chunk = {
+            let state = scope.borrow();
+            is_timed_chunk(&state)
+                || state.begun.as_ref().is_some_and(|chunk| is_timed_chunk(&chunk.borrow(py)))
+        };
+        let counted = if ends_chunk && !failed { hooks::after_chunk(py) } else { Ok(()) };
+        Self::close(scope, failed);
+        counted
+    }
+
     fn close(scope: &Bound<'_, Self>, failed: bool) {
         let mut state = scope.borrow_mut();
         if !state.is_open {
@@ -188,13 +204,13 @@ impl Scope {
         kind: &Bound<'_, PyAny>,
         _error: &Bound<'_, PyAny>,
         _traceback: &Bound<'_, PyAny>,
-    ) -> bool {
+    ) -> PyResult<bool> {
         if is_active() {
             // A generator that its caller stops reading has not failed.
             let failed = !kind.is_none() && !kind.is(scope.py().get_type::<PyGeneratorExit>());
-            Self::close(scope, failed);
+            Self::finish(scope, failed)?;
         }
-        false
+        Ok(false)
     }
 
     /// Whether it was timed as what lies between some phases, and none of them ran.
@@ -308,7 +324,7 @@ pub(crate) fn begin(chunk: &Bound<'_, PyAny>) -> PyResult<()> {
     let Some(execution) = contained_when_serving(py, "`begin`", execution)? else { return Ok(()) };
     let earlier = execution.borrow_mut().begun.replace(chunk.clone().unbind());
     if let Some(earlier) = earlier {
-        Scope::close(earlier.bind(py), false);
+        Scope::finish(earlier.bind(py), false)?;
     }
     Scope::open(chunk, || Ok(execution.borrow().links.generator))
 }

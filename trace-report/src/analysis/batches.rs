@@ -4,8 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
+use trace_runtime::__private::schema::phase::RECEIVE;
 
-use crate::model::{Chunk, Recording, Trace};
+use crate::model::{Chunk, Clock, Cost, Recording, Trace};
 
 pub(crate) struct Batch<'a> {
     /// In order of rank. There is at least one.
@@ -19,6 +20,39 @@ pub(crate) struct Batch<'a> {
 pub(crate) struct Part<'a> {
     pub(crate) recording: &'a Recording,
     pub(crate) chunk: &'a Chunk,
+}
+
+impl<'a> Part<'a> {
+    /// The GPU's, if that timed anything in the chunk.
+    pub(crate) fn clock(&self) -> Clock {
+        self.chunk.costs.iter().map(|cost| cost.key.clock()).min().unwrap_or(Clock::Host)
+    }
+
+    /// Those on its clock.
+    pub(crate) fn costs(&self) -> impl Iterator<Item = &'a Cost> + use<'a> {
+        let clock = self.clock();
+        self.chunk.costs.iter().filter(move |cost| cost.key.clock() == clock)
+    }
+
+    /// Its `chunk.total`, or its spans' time if that is not on their clock.
+    pub(crate) fn total_ms(&self) -> f64 {
+        match self.costs().find(|cost| cost.key.is_chunk_total()) {
+            Some(total) => total.total_ms.into(),
+            None => self.costs().map(|cost| f64::from(cost.self_ms)).sum(),
+        }
+    }
+
+    /// Its time without the wait for the pipeline stage before.
+    pub(crate) fn busy_ms(&self, trace: &Trace) -> f64 {
+        let waits = self.costs().filter(|cost| trace.phase(cost.key) == RECEIVE);
+        (self.total_ms() - waits.map(|cost| f64::from(cost.total_ms)).sum::<f64>()).max(0.0)
+    }
+
+    /// Its time outside collectives, which does not depend on any other rank.
+    pub(crate) fn own_ms(&self, trace: &Trace) -> f64 {
+        let collectives = self.costs().filter(|cost| trace.is_collective(cost.key));
+        (self.total_ms() - collectives.map(|cost| f64::from(cost.self_ms)).sum::<f64>()).max(0.0)
+    }
 }
 
 impl<'a> Batch<'a> {
@@ -44,27 +78,44 @@ impl<'a> Batch<'a> {
         self.is_on_every_rank && self.parts.iter().all(|part| part.chunk.is_whole && !part.chunk.has_failed)
     }
 
-    /// The ranks' chunks that the trace's filter keeps.
-    pub(crate) fn kept_chunks(&self, trace: &Trace) -> impl Iterator<Item = &'a Chunk> {
-        let is_kept =
-            |part: &&Part<'_>| part.chunk.is_selected && trace.filter.keeps_rank(part.recording.rank);
-        self.parts.iter().filter(is_kept).map(|part| part.chunk)
-    }
-
+    /// Whether the trace's filter keeps some rank's chunk.
     pub(crate) fn is_kept(&self, trace: &Trace) -> bool {
-        self.kept_chunks(trace).next().is_some()
+        self.parts.iter().any(|part| part.chunk.is_selected && trace.filter.keeps_rank(part.recording.rank))
     }
 }
 
 /// The batches that have a prefilling request, in the order in which they ran.
 pub(crate) fn batches(trace: &Trace) -> Vec<Batch<'_>> {
+    batches_of(trace, |recording| &recording.chunks)
+}
+
+/// Those, and after them the batches of which only the total was recorded.
+pub(crate) struct AllBatches<'a> {
+    pub(crate) all: Vec<Batch<'a>>,
+    sampled_count: usize,
+}
+
+impl<'a> AllBatches<'a> {
+    pub(crate) fn new(trace: &'a Trace) -> Self {
+        let mut all = batches(trace);
+        let sampled_count = all.len();
+        all.extend(batches_of(trace, |recording| &recording.unsampled));
+        Self { all, sampled_count }
+    }
+
+    pub(crate) fn sampled(&self) -> &[Batch<'a>] {
+        &self.all[..self.sampled_count]
+    }
+}
+
+fn batches_of(trace: &Trace, chunks: fn(&Recording) -> &Vec<Chunk>) -> Vec<Batch<'_>> {
     let mut batches = Vec::new();
     let mut indices = HashMap::default();
     for recording in &trace.recordings {
         let replica = recording.replica();
         // A preempted request runs the same chunk again.
         let mut times_run = HashMap::<_, u32>::default();
-        for chunk in recording.chunks.iter().filter(|chunk| chunk.has_prefill()) {
+        for chunk in chunks(recording).iter().filter(|chunk| chunk.has_prefill()) {
             let repeat = times_run.entry(&chunk.identity).or_default();
             *repeat += 1;
             let index = *indices.entry((replica, &chunk.identity, *repeat)).or_insert(batches.len());

@@ -41,6 +41,9 @@ fn omissions_of(recording: &Recording) -> Vec<String> {
         if let Some(chunks) = counts.and_then(|counts| counts.pt_unsampled_chunks) {
             sentence += &format!(", which left out {chunks}");
         }
+        if !recording.unsampled.is_empty() {
+            sentence += "; their totals are kept";
+        }
         omissions.push(sentence);
     }
     let pauses = recording.pauses.iter().filter(|&&(_, is_paused)| is_paused).count();

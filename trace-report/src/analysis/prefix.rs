@@ -19,6 +19,8 @@ pub struct PrefixRange {
     pub max_prefix_tokens: u64,
     /// How many they are. Each rank's counts.
     pub chunks: usize,
+    /// Their new tokens, decodes included.
+    pub new_tokens: u64,
     /// What each phase costs in them, costliest first.
     pub phases: Vec<PhaseCost>,
 }
@@ -41,6 +43,8 @@ pub struct PhaseCost {
     pub chunk_percent: Option<f64>,
     /// The mean time in a chunk, on a rank.
     pub ms_per_chunk: f64,
+    /// The time for 1,000 new tokens, on a rank. Unlike a chunk's, it does not fall where chunks are small.
+    pub ms_per_1k_tokens: Option<f64>,
 }
 
 impl Trace {
@@ -64,18 +68,20 @@ impl Trace {
                 (min_prefix_tokens..=max_prefix_tokens).contains(&chunk.shape.longest_prefix)
             };
             let inside: Vec<_> = chunks.clone().filter(is_inside).collect();
+            let new_tokens: f64 = inside.iter().map(|chunk| chunk.shape.tokens).sum();
             PrefixRange {
                 min_prefix_tokens,
                 max_prefix_tokens,
                 chunks: inside.len(),
-                phases: costs_in(self, &inside),
+                new_tokens: new_tokens as u64,
+                phases: costs_in(self, &inside, new_tokens),
             }
         };
         (0..count).map(describe).collect()
     }
 }
 
-fn costs_in(trace: &Trace, chunks: &[&Chunk]) -> Vec<PhaseCost> {
+fn costs_in(trace: &Trace, chunks: &[&Chunk], new_tokens: f64) -> Vec<PhaseCost> {
     #[derive(Default)]
     struct Sum {
         count: u64,
@@ -100,6 +106,7 @@ fn costs_in(trace: &Trace, chunks: &[&Chunk]) -> Vec<PhaseCost> {
             self_ms: sum.self_ms,
             chunk_percent: chunk_total.and_then(|whole| percent(sum.total_ms, whole.total_ms)),
             ms_per_chunk: sum.total_ms / chunks.len() as f64,
+            ms_per_1k_tokens: (new_tokens > 0.0).then(|| 1e3 * sum.total_ms / new_tokens),
         });
     }
     costs.sort_by(|a, b| {

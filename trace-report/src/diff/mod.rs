@@ -1,22 +1,30 @@
-//! Whether a change helped, from chunks of like shape in two runs.
+//! Whether a change helped: in chunks of like shape, and in the workload as a whole.
 
+mod causes;
 mod paired_times;
 mod pairing;
 mod repeats;
+mod run;
+mod served;
+mod workload;
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 use trace_runtime::__private::schema::phase;
 
-use crate::analysis::batches::batches;
+use crate::analysis::batches::AllBatches;
+use crate::analysis::causes::Cause;
 use crate::analysis::problems;
-use crate::analysis::samples::Samples;
 use crate::analysis::setup::{Setup, SetupChange};
-use crate::model::{Clock, Shape, Trace};
+use crate::model::{Clock, Trace};
 use crate::statistics::percent;
 use paired_times::{Pair, Side, margin, paired_times};
 use pairing::{Match, match_shapes};
+use run::{PhaseName, Run};
+pub use served::Served;
+use served::{Service, records_queueing};
+pub use workload::{Unlike, Workload, WorkloadVerdict};
 
 /// The chance of any false verdict in a comparison. It is divided among the phases.
 const FALSE_ALARM_RATE: f64 = 0.01;
@@ -41,12 +49,19 @@ pub struct Diff {
     pub left_out_chunks: usize,
     /// A verdict needs the whole interval to be further than this from no change.
     pub threshold_percent: f64,
+    /// How long each run took to serve its prompts.
+    pub workload: Workload,
+    /// What is wrong with the new run that was not, or was far less, with the base.
+    pub causes: Vec<Cause>,
     /// The phases that both runs have, costliest first.
     pub phases: Vec<PhaseChange>,
     /// Phases that cannot be compared, since on their clock only the base has them.
     pub only_in_base: Vec<String>,
     /// The same for the new run.
     pub only_in_new: Vec<String>,
+    /// Whether the filter keeps `chunk.total`, so that the question is not about some phases alone.
+    #[serde(skip)]
+    pub(crate) is_about_whole_chunks: bool,
 }
 
 /// How one phase changed. Times are means for one chunk on one rank.
@@ -73,6 +88,11 @@ pub struct PhaseChange {
     pub share_of_change_percent: Option<f64>,
     /// The change in its self time.
     pub self_delta_ms: f64,
+    /// For a collective that was matched across ranks in both runs: its waiting in the base. Its other figures
+    /// are then of the transfer alone.
+    pub base_wait_ms: Option<f64>,
+    /// The same in the new run.
+    pub new_wait_ms: Option<f64>,
 }
 
 /// What a comparison shows.
@@ -97,82 +117,91 @@ impl Verdict {
     }
 }
 
-/// A run's phases, by clock and name. Two runs number their names differently.
-type Phases<'a> = BTreeMap<(Clock, &'a str), Side<'a>>;
-
-fn phases_of<'a>(trace: &'a Trace, run: &'a Samples<'a>) -> Phases<'a> {
-    run.phases
-        .iter()
-        .map(|(key, samples)| ((key.clock(), trace.phase(*key)), Side { run, samples }))
-        .collect()
-}
-
-fn shapes(run: &Samples<'_>) -> Vec<Shape> {
-    run.batches.iter().map(|batch| batch.chunk().shape).collect()
-}
-
 impl Trace {
     /// Compares `new` with this trace. Changes within `threshold_percent` are `same`.
     pub fn diff(&self, new: &Self, threshold_percent: f64) -> Diff {
-        let base_batches = batches(self);
-        let new_batches = batches(new);
-        let base_run = Samples::new(self, &base_batches);
-        let new_run = Samples::new(new, &new_batches);
-        let base_phases = phases_of(self, &base_run);
-        let new_phases = phases_of(new, &new_run);
+        let base_batches = AllBatches::new(self);
+        let new_batches = AllBatches::new(new);
+        let base_run = Run::new(self, &base_batches);
+        let new_run = Run::new(new, &new_batches);
 
-        let is_shown = |(_, phase): &&(Clock, &str)| self.filter.keeps_phase(phase);
-        let judged = base_phases.keys().filter(is_shown).filter(|name| new_phases.contains_key(name)).count();
+        let is_shown = |(_, phase): &&PhaseName<'_>| self.filter.keeps_phase(phase);
+        let in_both = base_run.phases.keys().filter(|name| new_run.phases.contains_key(name));
         let comparison = Comparison {
-            matches: match_shapes(&shapes(&base_run), &shapes(&new_run)),
-            confidence: 1.0 - FALSE_ALARM_RATE / judged.max(1) as f64,
+            base: &base_run,
+            new: &new_run,
+            matches: match_shapes(&base_run.shapes(), &new_run.shapes()),
+            confidence: 1.0 - FALSE_ALARM_RATE / in_both.clone().filter(is_shown).count().max(1) as f64,
             threshold_percent,
         };
-        let mut phases = Vec::new();
-        for (name, &in_base) in &base_phases {
-            if let Some(&in_new) = new_phases.get(name) {
-                phases.extend(comparison.change(*name, in_base, in_new));
-            }
-        }
+        let mut phases: Vec<_> = in_both.filter_map(|&name| comparison.change(name)).collect();
         set_shares_of_change(&mut phases);
         phases.retain(|change| self.filter.keeps_phase(&change.phase));
         phases.sort_by(|a, b| a.clock.cmp(&b.clock).then(b.base_ms.total_cmp(&a.base_ms)));
 
-        let only_in = |own: &Phases<'_>, other: &Phases<'_>| {
-            let names = own.keys().filter(is_shown).filter(|name| !other.contains_key(*name));
+        let only_in = |own: &Run<'_>, other: &Run<'_>| {
+            let names = own.phases.keys().filter(is_shown).filter(|name| !other.phases.contains_key(*name));
             names.map(|(_, phase)| phase.to_string()).collect()
         };
         let mut problems = Vec::new();
         for (side, trace, batches) in [("base", self, &base_batches), ("new", new, &new_batches)] {
             problems.extend(
-                problems::sentences(trace, batches).iter().map(|problem| format!("{side}: {problem}")),
+                problems::sentences(trace, batches.sampled())
+                    .iter()
+                    .map(|problem| format!("{side}: {problem}")),
             );
         }
+        let counts_queueing = records_queueing(self) && records_queueing(new);
+        let base_service = Service::new(self, &base_batches.all, counts_queueing);
+        let new_service = Service::new(new, &new_batches.all, counts_queueing);
         Diff {
             problems,
             setup_changes: Setup::of(self).changes_to(&Setup::of(new)),
             run_pairs: 1,
             matched_chunks: comparison.matches.len(),
-            base_chunks: base_run.batches.len(),
-            new_chunks: new_run.batches.len(),
-            left_out_chunks: base_run.left_out + new_run.left_out,
+            base_chunks: base_run.samples.batches.len(),
+            new_chunks: new_run.samples.batches.len(),
+            left_out_chunks: base_run.samples.left_out + new_run.samples.left_out,
             threshold_percent,
+            workload: Workload::new(
+                base_service,
+                new_service,
+                comparison.paired_percent(),
+                threshold_percent,
+            ),
+            causes: causes::added(&base_run.causes, &new_run.causes),
             phases,
-            only_in_base: only_in(&base_phases, &new_phases),
-            only_in_new: only_in(&new_phases, &base_phases),
+            only_in_base: only_in(&base_run, &new_run),
+            only_in_new: only_in(&new_run, &base_run),
+            is_about_whole_chunks: self.filter.keeps_phase(phase::CHUNK_TOTAL),
         }
     }
 }
 
-struct Comparison {
+struct Comparison<'a> {
+    base: &'a Run<'a>,
+    new: &'a Run<'a>,
     matches: Vec<Match>,
     confidence: f64,
     threshold_percent: f64,
 }
 
-impl Comparison {
+impl<'a> Comparison<'a> {
+    fn paired_percent(&self) -> f64 {
+        let in_base = self.base.share_of_time(self.matches.iter().map(|found| found.base));
+        let in_new = self.new.share_of_time(self.matches.iter().map(|found| found.new));
+        (100.0 * in_base.min(in_new)).min(100.0)
+    }
+
     /// `None` if the phase is in no matched batch.
-    fn change(&self, (clock, phase): (Clock, &str), base: Side<'_>, new: Side<'_>) -> Option<PhaseChange> {
+    fn change(&self, name @ (clock, phase): PhaseName<'a>) -> Option<PhaseChange> {
+        let (in_base, in_new) = (&self.base.phases[&name], &self.new.phases[&name]);
+        let (mut base, mut new) = (self.base.side(in_base), self.new.side(in_new));
+        let splits = in_base.split.as_ref().zip(in_new.split.as_ref());
+        if let Some((base_split, new_split)) = splits {
+            base = Side { samples: &base_split.transfers, ..base };
+            new = Side { samples: &new_split.transfers, ..new };
+        }
         let total_times = paired_times(base, new, &self.matches, |sample| sample.total_ms);
         if total_times.is_empty() {
             return None;
@@ -199,6 +228,8 @@ impl Comparison {
             verdict: Verdict::of(interval, self.threshold_percent),
             share_of_change_percent: None,
             self_delta_ms: per_chunk(&self_times, |pair| pair.new_ms - pair.base_ms),
+            base_wait_ms: splits.map(|(split, _)| split.mean_wait_ms),
+            new_wait_ms: splits.map(|(_, split)| split.mean_wait_ms),
         })
     }
 }

@@ -1,8 +1,9 @@
 //! One phase's times in the matched batches, and how far their ratio can be trusted.
 
 use super::pairing::Match;
-use crate::analysis::regression::Model;
-use crate::analysis::samples::{Sample, Samples};
+use crate::analysis::cost::regression::Model;
+use crate::analysis::cost::samples::{Sample, Samples};
+use crate::analysis::cost::{Point, some_of};
 use crate::model::Shape;
 use crate::statistics::{robust_deviation, t_quantile};
 
@@ -37,6 +38,10 @@ pub(super) struct Pair {
 }
 
 impl Pair {
+    fn is_one_sided(&self) -> bool {
+        (self.base_ms == 0.0) != (self.new_ms == 0.0)
+    }
+
     fn log_ratio(&self) -> f64 {
         if self.base_ms == self.new_ms { 0.0 } else { (self.new_ms / self.base_ms).ln() }
     }
@@ -50,34 +55,28 @@ pub(super) fn paired_times(
     matches: &[Match],
     time: fn(&Sample) -> f32,
 ) -> Vec<Pair> {
-    let model = base.run.model(base.samples, MAX_SAMPLES, time);
+    let point = |sample: &Sample| Point { shape: base.run.shape(sample), path: 0, ms: time(sample).into() };
+    let model = Model::of_points(&some_of(base.samples.iter().map(point), MAX_SAMPLES));
     let ms = |sample: Option<&Sample>| sample.map_or(0.0, |sample| f64::from(time(sample)));
     let mut pairs = Vec::new();
     for &batches in matches {
         let in_base = base.sample(batches.base);
         let in_new = new.sample(batches.new);
         if in_base.is_some() || in_new.is_some() {
-            let adjustment = cost_ratio(model.as_ref(), &base.shape(batches.base), &new.shape(batches.new));
+            let (from, to) = (base.shape(batches.base), new.shape(batches.new));
+            let adjustment = model.as_ref().map_or(1.0, |model| model.cost_ratio(&from, &to));
             pairs.push(Pair { batches, base_ms: ms(in_base) * adjustment, new_ms: ms(in_new) });
         }
     }
+    // A phase that one run has in more chunks than the other is a change, however rare.
+    let (mut pairs, one_sided): (Vec<_>, Vec<_>) = pairs.into_iter().partition(|pair| !pair.is_one_sided());
     let count = pairs.len();
     let groups = (count / NEIGHBOURS).max(1);
     for group in 0..groups {
         clip_spikes(&mut pairs[group * count / groups..(group + 1) * count / groups]);
     }
+    pairs.extend(one_sided);
     pairs
-}
-
-/// What a batch of shape `to` costs, relative to one of shape `from`.
-fn cost_ratio(model: Option<&Model>, from: &Shape, to: &Shape) -> f64 {
-    let Some(model) = model else { return 1.0 };
-    let ratio = model.expected_ms(to) / model.expected_ms(from);
-    // No cost changes by more than the work does, whatever a poor model says.
-    let work_ratios = [to.tokens / from.tokens, to.pairs / from.pairs];
-    let lowest = work_ratios.into_iter().fold(1.0, f64::min);
-    let highest = work_ratios.into_iter().fold(1.0, f64::max);
-    if ratio.is_finite() { ratio.clamp(lowest, highest) } else { 1.0 }
 }
 
 /// Brings a ratio that is far from the others back to three standard deviations, by shortening the
@@ -111,11 +110,20 @@ pub(super) fn margin(mut pairs: Vec<Pair>, confidence: f64) -> Option<f64> {
         return None;
     }
     let base_ms: f64 = pairs.iter().map(|pair| pair.base_ms).sum();
-    let ratio = pairs.iter().map(|pair| pair.new_ms).sum::<f64>() / base_ms;
+    let new_ms: f64 = pairs.iter().map(|pair| pair.new_ms).sum();
+    // Where the base often lacks the phase, its time says nothing of the new run's, and the change is an addition.
+    let is_added = 5 * pairs.iter().filter(|pair| pair.base_ms == 0.0).count() > count;
+    let residual = |block: &[Pair]| {
+        let own_base_ms: f64 = block.iter().map(|pair| pair.base_ms).sum();
+        let share = if is_added { block.len() as f64 / count as f64 } else { own_base_ms / base_ms };
+        let change_ms = block.iter().map(|pair| pair.new_ms).sum::<f64>() - own_base_ms;
+        // A heavy block pulls the mean change towards its own, which hides part of its residual.
+        (change_ms - share * (new_ms - base_ms)) / (1.0 - share).max(0.05)
+    };
     let blocks = count.isqrt().clamp(8, 20).min(count);
     let variance = |pairs: &[Pair]| {
         let block = |block: usize| &pairs[block * count / blocks..(block + 1) * count / blocks];
-        (0..blocks).map(|index| block_residual(block(index), ratio, base_ms).powi(2)).sum::<f64>()
+        (0..blocks).map(|index| residual(block(index)).powi(2)).sum::<f64>()
     };
     pairs.sort_by_key(|pair| pair.batches.base);
     let in_base_order = variance(&pairs);
@@ -123,13 +131,6 @@ pub(super) fn margin(mut pairs: Vec<Pair>, confidence: f64) -> Option<f64> {
     let in_new_order = variance(&pairs);
     let error = in_base_order.max(in_new_order).max(0.0).sqrt() / base_ms;
     Some(t_quantile(confidence, blocks - 1) * error).filter(|margin| margin.is_finite())
-}
-
-fn block_residual(block: &[Pair], ratio: f64, all_base_ms: f64) -> f64 {
-    let residual = block.iter().fold(0.0, |sum, pair| sum + pair.new_ms - ratio * pair.base_ms);
-    let base_ms: f64 = block.iter().map(|pair| pair.base_ms).sum();
-    // A heavy block pulls the ratio towards itself, which hides part of its residual.
-    residual / (1.0 - base_ms / all_base_ms).max(0.05)
 }
 
 #[cfg(test)]

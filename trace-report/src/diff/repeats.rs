@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Diff, FALSE_ALARM_RATE, PhaseChange, Verdict, set_shares_of_change};
+use super::{Diff, FALSE_ALARM_RATE, PhaseChange, Verdict, Workload, causes, set_shares_of_change};
 use crate::statistics::{percent, t_quantile};
 
 impl Diff {
@@ -36,9 +36,15 @@ impl Diff {
             new_chunks: sum(|diff| diff.new_chunks),
             left_out_chunks: sum(|diff| diff.left_out_chunks),
             threshold_percent,
+            workload: Workload::over_repeats(
+                &Vec::from_iter(repeats.iter().map(|diff| &diff.workload)),
+                threshold_percent,
+            ),
+            causes: causes::common(&Vec::from_iter(repeats.iter().map(|diff| &diff.causes[..]))),
             phases,
             only_in_base: union(|diff| &diff.only_in_base),
             only_in_new: union(|diff| &diff.only_in_new),
+            is_about_whole_chunks: repeats[0].is_about_whole_chunks,
         })
     }
 }
@@ -81,5 +87,7 @@ fn joined(all: &[&PhaseChange], confidence: f64, threshold: f64) -> PhaseChange 
         verdict: Verdict::of(interval, threshold),
         share_of_change_percent: None,
         self_delta_ms: mean(&|change| change.self_delta_ms),
+        base_wait_ms: all.iter().map(|change| Some(change.base_wait_ms? / count)).sum(),
+        new_wait_ms: all.iter().map(|change| Some(change.new_wait_ms? / count)).sum(),
     }
 }

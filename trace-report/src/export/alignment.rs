@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use crate::analysis::batches::batches;
-use crate::analysis::collectives::for_each_matched_call;
+use crate::analysis::collectives::Matching;
 use crate::model::{Recording, Trace};
 use crate::statistics::median;
 
@@ -50,10 +50,10 @@ pub(super) fn offsets_ns(trace: &Trace) -> Vec<i128> {
 /// For each host, those that it shares collectives with, and how far its clock is ahead of theirs.
 fn links(trace: &Trace) -> BTreeMap<Host<'_>, Vec<(Host<'_>, i128)>> {
     let mut differences = BTreeMap::<_, Vec<i128>>::new();
-    for_each_matched_call(trace, &batches(trace), |participants| {
+    Matching::new(trace, &batches(trace)).for_each_call(|participants, _| {
         let first = participants[0];
         for other in participants {
-            let hosts = (Host::of(first.recording), Host::of(other.recording));
+            let hosts = (Host::of(first.part.recording), Host::of(other.part.recording));
             if hosts.0 != hosts.1 && first.call.end_ns > 0 && other.call.end_ns > 0 {
                 let difference = i128::from(first.call.end_ns) - i128::from(other.call.end_ns);
                 differences.entry(hosts).or_default().push(difference);

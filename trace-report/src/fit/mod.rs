@@ -1,14 +1,17 @@
 //! How each phase's cost grows with the prefix, and what a longer prompt would cost.
 
+mod pipeline;
 mod prediction;
+mod prompt_cost;
 
 use serde::Serialize;
 
 use crate::analysis::batches::batches;
+use crate::analysis::cost::limits::{Limit, limits};
+use crate::analysis::cost::regression::{MIN_PREFIX_RANGE, terms};
+use crate::analysis::cost::samples::{Sample, Samples};
 use crate::analysis::problems;
-use crate::analysis::samples::{Sample, Samples};
-use crate::model::{Clock, PhaseKey, Trace};
-use prediction::prompt_terms;
+use crate::model::{Clock, PhaseKey, Shape, Trace};
 pub use prediction::{PhasePrediction, Prediction};
 
 /// Each phase's cost as a function of a chunk's shape.
@@ -25,7 +28,9 @@ pub struct Fit {
     pub median_chunk_tokens: Option<f64>,
     /// The longest prefix among them.
     pub max_prefix_tokens: u64,
-    /// Costliest first.
+    /// What one formula cannot say of these chunks.
+    pub limits: Vec<Limit>,
+    /// Costliest first. Past a knee, or on several paths, each is for a chunk of the median size at the longest prefix.
     pub phases: Vec<PhaseFit>,
     /// Present if one was asked for, and the data allows it.
     pub prediction: Option<Prediction>,
@@ -65,15 +70,15 @@ impl Trace {
         let samples = Samples::new(self, &batches);
         let chunk_tokens = samples.median_chunk_tokens();
         let shown = samples.phases.iter().filter(|(key, _)| self.shows(*key));
-        let prefixes = samples.batches.iter().map(|batch| batch.chunk().shape.longest_prefix);
         Fit {
             problems: problems::sentences(self, &batches),
             chunks: samples.batches.len(),
             left_out_chunks: samples.left_out,
             median_chunk_tokens: Some(chunk_tokens).filter(|tokens| tokens.is_finite()),
-            max_prefix_tokens: prefixes.max().unwrap_or(0),
+            max_prefix_tokens: samples.max_prefix_tokens(),
+            limits: limits(self, &samples),
             phases: shown.map(|(key, own)| fit_phase(self, *key, own, &samples, chunk_tokens)).collect(),
-            prediction: predict.and_then(|tokens| prediction::predict(self, &samples, tokens, chunk_tokens)),
+            prediction: predict.and_then(|tokens| prediction::predict(self, &batches, &samples, tokens)),
         }
     }
 }
@@ -104,14 +109,23 @@ fn fit_phase(
     fit.r2 = Some(model.r2);
     fit.outliers = model.outliers;
     let Some(slope) = model.per_100k_prefix(chunk_tokens) else {
-        fit.note = Some(
-            "the data cannot separate new tokens from context; trace chunks at different prefixes".into(),
-        );
+        let prefixes = own.iter().map(|sample| samples.shape(sample).longest_prefix);
+        let range = prefixes.clone().max().unwrap_or(0) - prefixes.min().unwrap_or(0);
+        fit.note = Some(match range {
+            1..MIN_PREFIX_RANGE => {
+                format!(
+                    "the prefixes differ by under {MIN_PREFIX_RANGE} tokens; trace chunks at longer prefixes"
+                )
+            }
+            _ => {
+                "the data cannot separate new tokens from context; trace chunks at different prefixes".into()
+            }
+        });
         return fit;
     };
     fit.ms_per_100k_prefix = Some(slope.value);
     fit.low_ms_per_100k_prefix = Some(slope.value - slope.margin);
     fit.high_ms_per_100k_prefix = Some(slope.value + slope.margin);
-    fit.ms_at_no_prefix = Some(model.estimate(prompt_terms(chunk_tokens, chunk_tokens)).value);
+    fit.ms_at_no_prefix = Some(model.estimate(terms(&Shape::of(0, chunk_tokens))).value);
     fit
 }

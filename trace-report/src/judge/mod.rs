@@ -2,7 +2,6 @@
 //! data, which the command puts into words.
 
 pub(crate) mod diff;
-mod peers;
 pub(crate) mod report;
 pub(crate) mod requests;
 pub(crate) mod status;

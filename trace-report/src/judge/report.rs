@@ -1,11 +1,10 @@
 //! What stands out in a report.
 
-use trace_runtime::__private::schema::phase::{CHUNK_TOTAL, GRAPH_REPLAY, LAYER};
+use trace_runtime::__private::schema::phase::{CHUNK_TOTAL, GRAPH_REPLAY, LAYER, is_collective};
 
-pub use super::peers::Excess;
-use super::peers::{excesses, largest};
 use super::requests::{largest_part, mostly_waited};
-use crate::analysis::collectives::Straggler;
+use crate::analysis::causes::slow_chunks::SlowChunk;
+use crate::analysis::causes::{Cause, CauseKind};
 use crate::analysis::coverage::Uncovered;
 use crate::analysis::growth::Growth;
 use crate::analysis::phases::PhaseSummary;
@@ -13,9 +12,8 @@ use crate::analysis::rates::LaunchBound;
 use crate::analysis::request_path::RequestPath;
 use crate::analysis::requests::summary::RequestSummary;
 use crate::analysis::requests::{Part, Request};
-use crate::analysis::slow_chunks::SlowChunk;
+use crate::model::Clock;
 use crate::model::plans::Plans;
-use crate::model::{Clock, Layer};
 use crate::report::{FirstTokens, Report};
 
 /// Less of the chunks' time than this is not worth a finding.
@@ -26,9 +24,8 @@ const MAX_UNCOVERED_PERCENT: f64 = 10.0;
 const MUCH_UNCOVERED_PERCENT: f64 = 25.0;
 /// A long wait is at least this much of the median time to first token.
 const LONG_WAIT_SHARE: f64 = 0.5;
-/// A slow layer is past both: these multiples of the other layers' self time, and of their median span.
-const SLOW_LAYER_SELF_TIME: f64 = 1.3;
-const SLOW_LAYER_MEDIAN: f64 = 1.15;
+/// A run whose ranks wait for this much of the chunks' time is not called healthy.
+const MUCH_WAITING_SHARE: f64 = 0.2;
 
 /// Something that a report's reader should know first.
 #[allow(missing_docs)]
@@ -41,30 +38,46 @@ pub enum Finding<'a> {
     LongestWait(&'a Request),
     /// The chunks of the request that the filter follows.
     Request(&'a RequestPath),
-    /// `phase` failed most often.
-    Failures {
-        phase: &'a PhaseSummary,
-        all_failed: usize,
-    },
+    Cause(&'a Cause),
+    /// What can be said of chunks in which no cause was found.
+    Health(Health),
+    /// The first chunk was slow, which is no fault.
+    WarmUp(&'a SlowChunk),
     /// The probe with the most self time.
-    CostliestPhase(&'a PhaseSummary),
+    CostliestPhase(Costliest<'a>),
     /// The phase that grows fastest with the prefix.
     Growth(&'a Growth),
-    /// `cause` is the phase in which the rank loses the time, if one accounts for enough of it.
-    Straggler {
-        straggler: &'a Straggler,
-        cause: Option<Excess<'a, u32>>,
-    },
-    SlowLayer(Excess<'a, &'a Layer>),
+    /// The chunks got slower, and the prefix cannot be told from time as the reason.
+    PrefixOrDrift,
     LaunchBound(&'a LaunchBound),
-    SlowChunk(&'a SlowChunk),
     /// The indexer's planner had to split or overflow.
     Planner(Plans),
     /// Much of the chunks' time is in no phase.
     Uncovered(&'a Uncovered),
 }
 
-/// At most one of each kind.
+#[allow(missing_docs)]
+pub enum Health {
+    Healthy,
+    /// The trace is incomplete, so what it lacks may be what is wrong.
+    HealthySoFar,
+    TooFewChunks,
+    /// Ranks wait for this share of the chunks' time, and nothing shows why.
+    UnexplainedWaiting {
+        percent: f64,
+    },
+}
+
+#[allow(missing_docs)]
+pub struct Costliest<'a> {
+    pub phase: &'a PhaseSummary,
+    /// Without any waiting for other ranks.
+    pub self_ms: f64,
+    /// Whether some collective has more self time, with what is or may be waiting.
+    pub sets_waiting_aside: bool,
+}
+
+/// Every cause, and at most one of each other kind.
 pub fn findings(report: &Report) -> Vec<Finding<'_>> {
     // The GPU's phases come first, and its clock tells most.
     let clock = report.phases.first().map_or(Clock::Host, |phase| phase.clock);
@@ -74,24 +87,34 @@ pub fn findings(report: &Report) -> Vec<Finding<'_>> {
     let much_uncovered = || uncovered.filter(is_much).map(Finding::Uncovered);
     // Where requests spend most of their time outside their chunks, that is the answer, whatever the probes cover.
     let is_about_waiting = judge.is_about_waiting();
-    let all = [
+    let (failures, causes): (Vec<_>, Vec<_>) =
+        report.causes.iter().partition(|cause| cause.cause == CauseKind::Failure);
+    let about_requests = [
         much_uncovered().filter(|_| !is_about_waiting),
         judge.all_requests().map(|all| Finding::FirstTokens(&all.summary)),
         judge.slowest_request().map(Finding::SlowestRequest),
         judge.longest_wait(),
         report.request.as_ref().filter(|path| !path.chunks.is_empty()).map(Finding::Request),
         much_uncovered().filter(|_| is_about_waiting),
-        judge.failures(),
-        judge.costliest_phase(),
+    ];
+    let health = judge.health();
+    let has_too_few = matches!(health, Some(Health::TooFewChunks));
+    let where_time_goes = [
+        report.growth_may_be_drift.then_some(Finding::PrefixOrDrift),
+        health.filter(|_| !has_too_few).map(Finding::Health),
+        judge.costliest_phase().map(Finding::CostliestPhase),
         judge.growth(),
-        judge.straggler(),
-        judge.slow_layer(),
         judge.launch_bound(),
-        report.slow_chunks.first().map(Finding::SlowChunk),
+        judge.warm_up(),
         judge.planner(),
         uncovered.filter(|uncovered| !is_much(uncovered)).map(Finding::Uncovered),
+        has_too_few.then_some(Finding::Health(Health::TooFewChunks)),
     ];
-    all.into_iter().flatten().collect()
+    let mut all: Vec<_> = failures.into_iter().map(Finding::Cause).collect();
+    all.extend(about_requests.into_iter().flatten());
+    all.extend(causes.into_iter().map(Finding::Cause));
+    all.extend(where_time_goes.into_iter().flatten());
+    all
 }
 
 struct Judge<'a> {
@@ -141,17 +164,53 @@ impl<'a> Judge<'a> {
             .then_some(Finding::LongestWait(request))
     }
 
-    fn failures(&self) -> Option<Finding<'a>> {
-        let failing = self.report.phases.iter().filter(|phase| phase.failed > 0);
-        // Of those that failed equally often, the cheapest is the innermost, where the error began.
-        let phase = failing.clone().max_by_key(|phase| phase.failed)?;
-        Some(Finding::Failures { phase, all_failed: failing.map(|phase| phase.failed).sum() })
+    fn health(&self) -> Option<Health> {
+        let report = self.report;
+        let has_answer = !report.causes.is_empty() || report.growth_may_be_drift || report.request.is_some();
+        if has_answer || report.chunks + report.judged_chunks == 0 {
+            return None;
+        }
+        let calls = report.collectives.iter().filter(|call| call.clock == self.clock);
+        let wait_ms: f64 = calls.map(|call| call.wait_ms).sum();
+        // Waits are those of all ranks, so their time must be too.
+        let all_ms = report.chunk_ms.get(&self.clock).filter(|_| report.has_every_rank);
+        Some(match all_ms.map(|all_ms| wait_ms / all_ms) {
+            _ if report.judged_chunks == 0 => Health::TooFewChunks,
+            Some(share) if share >= MUCH_WAITING_SHARE => {
+                Health::UnexplainedWaiting { percent: 100.0 * share }
+            }
+            _ if report.complete => Health::Healthy,
+            _ => Health::HealthySoFar,
+        })
     }
 
-    fn costliest_phase(&self) -> Option<Finding<'a>> {
-        let probes =
-            self.phases().filter(|phase| ![CHUNK_TOTAL, LAYER, GRAPH_REPLAY].contains(&&*phase.phase));
-        probes.max_by(|a, b| a.self_ms.total_cmp(&b.self_ms)).map(Finding::CostliestPhase)
+    fn costliest_phase(&self) -> Option<Costliest<'a>> {
+        let probes: Vec<_> = self
+            .phases()
+            .filter(|phase| ![CHUNK_TOTAL, LAYER, GRAPH_REPLAY].contains(&&*phase.phase))
+            .collect();
+        let own = probes.iter().filter_map(|phase| Some((*phase, self.without_waiting_ms(phase)?)));
+        let (phase, self_ms) = own.max_by(|a, b| a.1.total_cmp(&b.1))?;
+        Some(Costliest {
+            phase,
+            self_ms,
+            sets_waiting_aside: probes.iter().any(|other| other.self_ms > self_ms),
+        })
+    }
+
+    /// `None` for a collective whose calls were not matched, since all of it may be waiting.
+    fn without_waiting_ms(&self, phase: &PhaseSummary) -> Option<f64> {
+        if !is_collective(&phase.phase) {
+            return Some(phase.self_ms);
+        }
+        let calls = self
+            .report
+            .collectives
+            .iter()
+            .filter(|call| (&call.phase, call.clock) == (&phase.phase, phase.clock));
+        let transfer_ms: f64 = calls.clone().map(|call| call.transfer_ms).sum();
+        let matched_ms: f64 = calls.map(|call| call.transfer_ms + call.wait_ms).sum();
+        (matched_ms > 0.0).then(|| transfer_ms * (phase.self_ms / matched_ms).min(1.0))
     }
 
     fn growth(&self) -> Option<Finding<'a>> {
@@ -163,39 +222,8 @@ impl<'a> Judge<'a> {
         self.is_notable(added_ms).then_some(Finding::Growth(fastest))
     }
 
-    /// Some rank is always last, so this names one only if it causes most of the waiting.
-    fn straggler(&self) -> Option<Finding<'a>> {
-        let (worst, others) = self.report.stragglers.split_first()?;
-        let next = others.iter().find(|other| other.clock == worst.clock);
-        let next_ms = next.map_or(0.0, |next| next.caused_wait_ms);
-        let stands_out = worst.caused_wait_ms >= 2.0 * next_ms;
-        let matters = worst.clock != self.clock || self.is_notable(worst.caused_wait_ms - next_ms);
-        (stands_out && matters).then(|| Finding::Straggler { straggler: worst, cause: self.why_late(worst) })
-    }
-
-    fn why_late(&self, straggler: &Straggler) -> Option<Excess<'a, u32>> {
-        let ranks = self.report.by_rank.iter().map(|rank| (rank.rank, &rank.phases[..]));
-        let own = excesses(ranks, self.clock).into_iter().filter(|excess| excess.owner == straggler.rank);
-        let cause = largest(own)?;
-        // Every rank waits for as long as this one is delayed.
-        let explained_wait_ms = cause.ms() * self.report.ranks.len() as f64;
-        (explained_wait_ms > straggler.caused_wait_ms / 4.0).then_some(cause)
-    }
-
-    /// The median span must be slow too, since one slow start-up would otherwise blame layer 0.
-    fn slow_layer(&self) -> Option<Finding<'a>> {
-        if self.followed_request().is_some_and(mostly_waited) {
-            return None;
-        }
-        let layers = self.report.by_layer.iter().map(|layer| (&layer.layer, &layer.phases[..]));
-        let is_slow = |excess: &Excess<'_, _>| {
-            excess.peers >= 2
-                && excess.phase.self_ms >= SLOW_LAYER_SELF_TIME * excess.usual_ms
-                && excess.phase.median_ms >= SLOW_LAYER_MEDIAN * excess.usual_median_ms
-        };
-        let worst = largest(excesses(layers, self.clock).into_iter().filter(is_slow))?;
-        // One layer is a small part of a model, so half the usual share is enough.
-        self.is_notable(2.0 * worst.ms()).then_some(Finding::SlowLayer(worst))
+    fn warm_up(&self) -> Option<Finding<'a>> {
+        self.report.slow_chunks.iter().find(|slow| slow.is_first).map(Finding::WarmUp)
     }
 
     fn launch_bound(&self) -> Option<Finding<'a>> {

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::PhaseKey;
 use super::names::Name;
+use super::{Evidence, LayerId, PhaseKey};
 
 #[derive(Default)]
 pub(crate) struct Chunk {
@@ -18,6 +18,8 @@ pub(crate) struct Chunk {
     pub(crate) begin_ns: u64,
     /// When its `chunk.total` ran, on the GPU if that timed it. Empty at 0 if that is not known.
     pub(crate) running_ns: Range<u64>,
+    /// How long the host was in it.
+    pub(crate) wall_ms: f32,
     pub(crate) shape: Shape,
     /// The prefix and new tokens of the request that the filter follows.
     pub(crate) followed: Option<(u64, u64)>,
@@ -34,6 +36,12 @@ pub(crate) struct Chunk {
     pub(crate) costs: Box<[Cost]>,
     /// In order of starting.
     pub(crate) collective_calls: Box<[CollectiveCall]>,
+    /// One for each span. Only a few chunks of a rank keep these, and every rank picks the same steps.
+    pub(crate) layer_costs: Box<[LayerCost]>,
+    pub(crate) failure: Option<Box<Failure>>,
+    pub(crate) evidence: Option<Box<Evidence>>,
+    /// Whether only its total and its evidence were recorded.
+    pub(crate) is_unsampled: bool,
 }
 
 impl Chunk {
@@ -72,17 +80,27 @@ pub(crate) struct Shape {
     pub(crate) prefill_tokens: f64,
     /// New tokens, decodes included.
     pub(crate) tokens: f64,
-    /// Each new token times the tokens that were cached before its chunk.
+    /// Each prefilling token times the tokens that were cached before its chunk.
     pub(crate) cached_pairs: f64,
-    /// That, and the pairs within the chunk: new tokens times context.
+    /// New tokens times context, decodes included.
     pub(crate) pairs: f64,
+    /// The tokens that all its requests had cached, decoding ones too.
+    pub(crate) cached_tokens: f64,
     pub(crate) longest_prefix: u64,
 }
 
 impl Shape {
+    /// That of a chunk with one request.
+    pub(crate) fn of(prefix: u64, new: f64) -> Self {
+        let mut shape = Self::default();
+        shape.add_prefill(prefix, new);
+        shape
+    }
+
     pub(crate) fn add_prefill(&mut self, prefix: u64, new: f64) {
         self.prefill_tokens += new;
         self.tokens += new;
+        self.cached_tokens += prefix as f64;
         self.cached_pairs += new * prefix as f64;
         self.pairs += new * (prefix as f64 + new / 2.0);
         self.longest_prefix = self.longest_prefix.max(prefix);
@@ -90,8 +108,13 @@ impl Shape {
 
     pub(crate) fn add_decodes(&mut self, tokens: f64, context: f64) {
         self.tokens += tokens;
-        self.cached_pairs += context;
+        self.cached_tokens += context;
         self.pairs += context;
+    }
+
+    /// How many tokens a new token attends to, on average.
+    pub(crate) fn context(&self) -> f64 {
+        self.pairs / self.tokens.max(1.0)
     }
 }
 
@@ -102,6 +125,26 @@ pub(crate) struct Cost {
     pub(crate) count: u32,
     pub(crate) total_ms: f32,
     pub(crate) self_ms: f32,
+    /// The part of `self_ms` in which the GPU had caught up with the host. It was idle then, or the host was waiting for it.
+    pub(crate) dry_ms: f32,
+    /// The self time and the layer of its longest span.
+    pub(crate) longest: (f32, Option<LayerId>),
+}
+
+/// One span's self time.
+#[derive(Clone, Copy)]
+pub(crate) struct LayerCost {
+    pub(crate) key: PhaseKey,
+    pub(crate) layer: Option<LayerId>,
+    pub(crate) self_ms: f32,
+}
+
+/// The innermost span that an error passed through.
+pub(crate) struct Failure {
+    pub(crate) key: PhaseKey,
+    pub(crate) layer: Option<LayerId>,
+    /// When it ended on the host.
+    pub(crate) at_ns: u64,
 }
 
 /// One rank's part in a collective.
@@ -111,4 +154,11 @@ pub(crate) struct CollectiveCall {
     pub(crate) ms: f32,
     /// 0 if it is not known.
     pub(crate) end_ns: u64,
+}
+
+impl CollectiveCall {
+    /// When the rank arrived.
+    pub(crate) fn start_ns(&self) -> u64 {
+        self.end_ns.saturating_sub((f64::from(self.ms) * 1e6) as u64)
+    }
 }

@@ -188,6 +188,7 @@ mod tests {
         assert_fields_are_keys_of::<Gap>(RowKind::Gap);
         assert_fields_are_keys_of::<Skip>(RowKind::Skip);
         assert_fields_are_keys_of::<Engine>(RowKind::Engine);
+        assert_fields_are_keys_of::<crate::model::Evidence>(RowKind::Evidence);
         assert_fields_are_keys_of::<Card>(RowKind::Clock);
         assert_fields_are_keys_of::<RequestRow>(RowKind::Request);
         for kind in [RowKind::Close, RowKind::Idle, RowKind::Busy] {

@@ -6,6 +6,7 @@
 mod chunk;
 pub(crate) mod control;
 mod damage;
+mod evidence;
 pub(crate) mod filter;
 pub(crate) mod last_seen;
 pub(crate) mod names;
@@ -19,8 +20,11 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub(crate) use chunk::{Chunk, CollectiveCall, Cost, Member, Shape};
+use trace_runtime::__private::schema::phase::is_collective;
+
+pub(crate) use chunk::{Chunk, CollectiveCall, Cost, Failure, LayerCost, Member, Shape};
 pub(crate) use damage::{Damage, DamageKind};
+pub(crate) use evidence::Evidence;
 pub use phase::{Clock, Layer};
 pub(crate) use phase::{LayerId, PhaseKey, PhaseStats, SizeStats};
 pub(crate) use recording::{LineRange, Outcome, Recording, StatsByPhase};
@@ -78,6 +82,10 @@ impl Trace {
 
     pub(crate) fn phase(&self, key: PhaseKey) -> &str {
         &self.names[key.phase()]
+    }
+
+    pub(crate) fn is_collective(&self, key: PhaseKey) -> bool {
+        is_collective(self.phase(key))
     }
 
     /// Whether the filter keeps this phase.

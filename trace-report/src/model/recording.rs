@@ -11,7 +11,7 @@ use super::last_seen::LastSeen;
 use super::names::Name;
 use super::plans::Plans;
 use super::time::timestamp;
-use super::{Chunk, LayerId, PhaseKey, PhaseStats, SizeStats};
+use super::{Chunk, Failure, LayerId, PhaseKey, PhaseStats, SizeStats};
 
 pub(crate) type StatsByPhase = HashMap<(PhaseKey, Option<LayerId>), PhaseStats>;
 
@@ -48,6 +48,10 @@ pub(crate) struct Recording {
     pub(crate) events: Vec<u64>,
     /// In order of their steps.
     pub(crate) chunks: Vec<Chunk>,
+    /// The same for the chunks of which only the total was recorded.
+    pub(crate) unsampled: Vec<Chunk>,
+    /// Of a span that is in no chunk.
+    pub(crate) failure: Option<Box<Failure>>,
     pub(crate) phase_stats: StatsByPhase,
     pub(crate) size_stats: HashMap<(PhaseKey, Name), SizeStats>,
     pub(crate) plans: Plans,
@@ -94,6 +98,12 @@ impl Recording {
         self.open.as_ref()?.pipeline_stage()
     }
 
+    /// The processes of one boot share their monotonic clock. Release one named only the host.
+    pub(crate) fn clock(&self) -> Option<&str> {
+        let open = self.open.as_ref()?;
+        open.pt_boot.as_deref().or(open.host.as_deref())
+    }
+
     /// The time of day at one of its monotonic times. Flat rows have one only by `pt_time`.
     pub(crate) fn time_of(&self, host_ns: u64) -> Option<Timestamp> {
         timestamp(host_ns.wrapping_add(self.unix_offset_ns?)).filter(|_| host_ns > 0)
@@ -109,13 +119,15 @@ impl Recording {
         self.close.as_ref().or(self.idle.as_ref().filter(|_| self.outcome == Outcome::Stopped))
     }
 
-    fn has_expired_segments(&self) -> bool {
+    pub(crate) fn has_expired_segments(&self) -> bool {
         self.segments.first().is_some_and(|&first| first > 0)
     }
 
     /// A rank's first chunk loads kernels and fills caches.
     pub(crate) fn is_first(&self, chunk: &Chunk) -> bool {
-        !self.has_expired_segments() && self.chunks.first().is_some_and(|first| first.step == chunk.step)
+        let first_step =
+            self.chunks.first().into_iter().chain(self.unsampled.first()).map(|first| first.step).min();
+        !self.has_expired_segments() && first_step == Some(chunk.step)
     }
 
     /// Whether the step comes before the first chunk that is known to be here whole.

@@ -1,7 +1,11 @@
 //! Turns a chunk's spans into totals in which no time is counted twice.
 
+use std::cmp::Reverse;
+
 use super::span_tree::{ByKey, SpanTree, Visit};
-use crate::model::{Chunk, Clock, CollectiveCall, Cost, PhaseKey, PhaseStats, StatsByPhase};
+use crate::model::{
+    Chunk, Clock, CollectiveCall, Cost, Failure, LayerCost, LayerId, PhaseKey, PhaseStats, StatsByPhase,
+};
 use crate::row::Span;
 
 /// The GPU was waiting for a span that it began this soon after the launch.
@@ -22,6 +26,8 @@ struct CostSum {
     count: u32,
     total_ms: f64,
     self_ms: f64,
+    dry_ms: f64,
+    longest: (f32, Option<LayerId>),
 }
 
 /// Adds the spans to their recording's `stats`, and gives `chunk` its own totals.
@@ -29,13 +35,18 @@ pub(super) fn aggregate(
     spans: &mut [Span],
     stats: &mut StatsByPhase,
     chunk: &mut Chunk,
+    keeps_layer_costs: bool,
     scratch: &mut Scratch,
 ) {
     let Scratch { tree, sums, sum_indices } = scratch;
     let total = spans.iter().position(|span| span.key.is_chunk_total());
     let chunk_clock = total.map(|total| spans[total].key.clock());
     tree.rebuild(spans, total);
-    tree.walk(spans, |Visit { span, is_outermost, self_ms, is_uncovered }| {
+    let mut layer_costs = Vec::new();
+    tree.walk(spans, |Visit { span, is_outermost, self_ms, dry_ms, is_uncovered }| {
+        if keeps_layer_costs {
+            layer_costs.push(LayerCost { key: span.key, layer: span.layer, self_ms: self_ms as f32 });
+        }
         let total_ms = if is_outermost { span.ms } else { 0.0 };
         // Much faster than `entry` alone.
         let stats = match stats.get_mut(&(span.key, span.layer)) {
@@ -52,12 +63,24 @@ pub(super) fn aggregate(
 
         let index = *sum_indices.entry(span.key).get_or_insert(sums.len() as u32) as usize;
         if index == sums.len() {
-            sums.push(CostSum { key: span.key, count: 0, total_ms: 0.0, self_ms: 0.0 });
+            sums.push(CostSum {
+                key: span.key,
+                count: 0,
+                total_ms: 0.0,
+                self_ms: 0.0,
+                dry_ms: 0.0,
+                longest: (0.0, None),
+            });
         }
         let sum = &mut sums[index];
         sum.count += 1;
         sum.total_ms += total_ms;
         sum.self_ms += self_ms;
+        if self_ms as f32 > sum.longest.0 {
+            sum.longest = (self_ms as f32, span.layer);
+        }
+        sum.dry_ms +=
+            dry_ms.unwrap_or_else(|| if is_launch_bound(span) { self_ms } else { 0.0 }).min(self_ms);
     });
     for sum in sums.iter() {
         *sum_indices.entry(sum.key) = None;
@@ -68,9 +91,13 @@ pub(super) fn aggregate(
         count: sum.count,
         total_ms: sum.total_ms as f32,
         self_ms: sum.self_ms as f32,
+        dry_ms: sum.dry_ms as f32,
+        longest: sum.longest,
     };
     chunk.costs = sums.drain(..).map(cost).collect();
     chunk.has_failed = total.is_some_and(|total| spans[total].failed);
+    chunk.failure = failure(spans, chunk.has_failed);
+    chunk.layer_costs = layer_costs.into();
     let events = spans.iter().filter_map(|span| span.event);
     chunk.events = events.clone().min().zip(events.max());
     chunk.collective_calls = collective_calls(spans);
@@ -104,6 +131,19 @@ fn is_launch_bound(span: &Span) -> bool {
     span.key.clock() == Clock::Cuda && span.ms > 0.0 && span.wall_ms >= 0.9 * span.ms && had_no_backlog
 }
 
+/// An error fails every span that it passes through, the innermost first.
+fn failure(spans: &[Span], has_chunk_failed: bool) -> Option<Box<Failure>> {
+    let failed = spans.iter().filter(|span| span.failed);
+    let depth = |span: &Span| (!span.key.is_chunk_total(), span.host_start_ns, span.event);
+    let innermost = if has_chunk_failed {
+        // Earlier errors were caught.
+        failed.max_by_key(|span| depth(span))
+    } else {
+        failed.min_by_key(|span| (span.host_end_ns(), Reverse(depth(span))))
+    }?;
+    Some(Box::new(Failure { key: innermost.key, layer: innermost.layer, at_ns: innermost.host_end_ns() }))
+}
+
 fn collective_calls(spans: &[Span]) -> Box<[CollectiveCall]> {
     let mut spans: Vec<_> = spans.iter().filter(|span| span.is_synchronizing).collect();
     spans.sort_by_key(|span| span.host_start_ns);
@@ -111,7 +151,7 @@ fn collective_calls(spans: &[Span]) -> Box<[CollectiveCall]> {
         key: span.key,
         group: span.group,
         ms: span.ms as f32,
-        end_ns: span.start_ns.map_or(0, |start_ns| start_ns.saturating_add((span.ms * 1e6) as u64)),
+        end_ns: span.end_ns().unwrap_or(0),
     };
     spans.into_iter().map(call).collect()
 }

@@ -12,7 +12,7 @@ const SLACK_NS: u64 = 1000;
 pub(super) fn infer_parents(spans: &[Span], parents: &mut [Option<u32>]) {
     let mut order: Vec<_> = (0..spans.len()).collect();
     order.sort_by(|&a, &b| outermost_first(&spans[a], &spans[b]));
-    let end_of = |span: &Span| span.host_start_ns.saturating_add((span.wall_ms * 1e6) as u64);
+    let end_of = Span::host_end_ns;
     let mut open: Vec<usize> = Vec::new();
     for index in order {
         let span = &spans[index];

@@ -1,16 +1,16 @@
 //! Builds one recording. A chunk's spans are held until all have come, since on a GPU they come in
 //! any order.
 
-use std::sync::Arc;
-
 use foldhash::HashMap;
 
 use super::aggregate::{Scratch, aggregate};
-use super::flat;
+use super::detailed::Detailed;
+use super::members::Members;
+use super::{flat, unsampled};
 use crate::model::control::{Gap, Open};
 use crate::model::filter::{Filter, Followed};
-use crate::model::{Chunk, Member, Recording, Shape};
-use crate::row::{Batch, Body, Row, Sizes, Span, identity};
+use crate::model::{Chunk, Recording};
+use crate::row::{Batch, Body, EvidenceRow, Row, Sizes, Span, identity};
 
 /// A chunk whose spans are still coming.
 #[derive(Default)]
@@ -35,26 +35,7 @@ impl Pending {
 #[derive(Default)]
 pub(super) struct Shared {
     scratch: Scratch,
-    members_by_identity: HashMap<Arc<str>, Arc<[Member]>>,
-}
-
-impl Shared {
-    /// The batch's identity and members, which are kept once for all the ranks that ran it.
-    fn intern(&mut self, batch: &Batch) -> (Arc<str>, Arc<[Member]>) {
-        let identity = identity(&batch.members);
-        if let Some((identity, members)) = self.members_by_identity.get_key_value(&*identity) {
-            return (identity.clone(), members.clone());
-        }
-        let identity: Arc<str> = identity.into();
-        let members = batch.members.iter().map(|member| Member {
-            request: member.request.as_str().into(),
-            prefix_tokens: member.prefix_tokens,
-            new_tokens: member.new_tokens,
-        });
-        let members: Arc<[_]> = members.collect();
-        self.members_by_identity.insert(identity.clone(), members.clone());
-        (identity, members)
-    }
+    members: Members,
 }
 
 pub(super) struct Gatherer<'a> {
@@ -70,6 +51,7 @@ pub(super) struct Gatherer<'a> {
     /// The steps that are given to flat rows, by their members.
     flat_steps: HashMap<String, u64>,
     outside_chunks: Vec<Span>,
+    detailed: Detailed,
 }
 
 impl<'a> Gatherer<'a> {
@@ -84,6 +66,7 @@ impl<'a> Gatherer<'a> {
             pending: HashMap::default(),
             flat_steps: HashMap::default(),
             outside_chunks: Vec::new(),
+            detailed: Detailed::default(),
         }
     }
 
@@ -138,6 +121,9 @@ impl<'a> Gatherer<'a> {
                 self.recording.requests.push((**request).clone());
             }
             (Body::Engine(engine), _) if is_last_so_far => self.recording.engine = Some((**engine).clone()),
+            (Body::Evidence(evidence), _) => {
+                self.add_evidence(chunk, row.step, evidence, &mut shared.members)
+            }
             (Body::Card(card), _) => {
                 self.recording.cards.insert(card.name.clone());
             }
@@ -180,6 +166,25 @@ impl<'a> Gatherer<'a> {
         }
     }
 
+    fn add_evidence(
+        &mut self,
+        index: Option<usize>,
+        step: Option<u64>,
+        row: &EvidenceRow,
+        members: &mut Members,
+    ) {
+        let evidence = Some(Box::new(row.evidence.clone()));
+        if let Some((total, step)) = row.unsampled.as_ref().zip(step) {
+            let mut chunk = Chunk { evidence, ..self.new_chunk(step, total.host_start_ns) };
+            unsampled::set_total(&mut chunk, total);
+            self.describe(&mut chunk, &total.batch, members);
+            self.note_time(total.host_start_ns);
+            self.recording.unsampled.push(chunk);
+        } else if let Some(index) = index {
+            self.recording.chunks[index].evidence = evidence;
+        }
+    }
+
     fn add_gap(&mut self, chunk: Option<usize>, gap: &Gap, scratch: &mut Scratch) {
         let sum = self.recording.gaps.entry(gap.reason.clone()).or_default();
         sum.spans = sum.spans.saturating_add(gap.spans);
@@ -199,11 +204,12 @@ impl<'a> Gatherer<'a> {
         self.note_time(span.host_start_ns);
         let recording = &mut self.recording;
         recording.span_count += 1;
-        if span.key.is_chunk_total()
-            && let Some((index, start_ns)) = chunk.zip(span.start_ns)
-        {
-            recording.chunks[index].running_ns =
-                start_ns..start_ns.saturating_add((span.ms * 1e6).round() as u64);
+        if let Some(index) = chunk.filter(|_| span.key.is_chunk_total()) {
+            let chunk = &mut recording.chunks[index];
+            chunk.wall_ms = span.wall_ms as f32;
+            if let Some(start_ns) = span.start_ns {
+                chunk.running_ns = start_ns..start_ns.saturating_add((span.ms * 1e6).round() as u64);
+            }
         }
         if recording.open.is_none() {
             recording.events.extend(span.event);
@@ -253,9 +259,10 @@ impl<'a> Gatherer<'a> {
 
     fn aggregate_chunk(&mut self, index: usize, scratch: &mut Scratch) {
         let Some(mut pending) = self.pending.remove(&index) else { return };
+        let is_detailed = self.detailed.admits(index, &mut self.recording.chunks);
         let chunk = &mut self.recording.chunks[index];
         chunk.is_whole &= pending.expected.is_none_or(|expected| expected <= pending.seen);
-        aggregate(&mut pending.spans, &mut self.recording.phase_stats, chunk, scratch);
+        aggregate(&mut pending.spans, &mut self.recording.phase_stats, chunk, is_detailed, scratch);
     }
 
     /// The index of the row's chunk, if it is in one.
@@ -275,7 +282,9 @@ impl<'a> Gatherer<'a> {
         if let Some(batch) = &row.batch
             && (matches!(row.body, Body::Begin { .. }) || !self.recording.chunks[index].has_prefill())
         {
-            self.describe_chunk(index, batch, shared);
+            let mut chunk = std::mem::take(&mut self.recording.chunks[index]);
+            self.describe(&mut chunk, batch, &mut shared.members);
+            self.recording.chunks[index] = chunk;
         }
         Some(index)
     }
@@ -291,32 +300,29 @@ impl<'a> Gatherer<'a> {
 
     #[cold]
     fn add_chunk(&mut self, step: u64, begin_ns: u64) -> usize {
-        let filter = self.filter;
         let index = self.recording.chunks.len();
-        // If the first segments have expired, the first chunks here are not the rank's first.
-        let is_warmup =
-            (index as u64) < filter.skip_warmup && (self.segment == 0 || step < filter.skip_warmup);
-        let is_in_steps = !is_warmup && filter.keeps_step(step);
-        let is_selected = is_in_steps && self.is_in_window(begin_ns) && filter.request.is_none();
-        let chunk = Chunk { step, begin_ns, is_in_steps, is_selected, is_whole: true, ..Chunk::default() };
-        self.recording.chunks.push(chunk);
+        self.recording.chunks.push(self.new_chunk(step, begin_ns));
         self.index_of_step.insert(step, index);
         self.pending.insert(index, Pending::default());
         index
     }
 
-    fn describe_chunk(&mut self, index: usize, batch: &Batch, shared: &mut Shared) {
-        let is_in_window = self.is_in_window(self.recording.chunks[index].begin_ns);
-        let chunk = &mut self.recording.chunks[index];
-        (chunk.identity, chunk.members) = shared.intern(batch);
-        chunk.shape = Shape::default();
-        chunk.shape.add_decodes(batch.decode_tokens as f64, batch.decode_context_tokens as f64);
-        for member in &batch.members {
-            chunk.shape.add_prefill(member.prefix_tokens, member.new_tokens as f64);
-            if self.followed.as_ref().is_some_and(|followed| followed.is(&member.request)) {
-                chunk.followed = Some((member.prefix_tokens, member.new_tokens));
-                chunk.is_selected = chunk.is_in_steps && is_in_window;
-            }
+    fn new_chunk(&self, step: u64, begin_ns: u64) -> Chunk {
+        let filter = self.filter;
+        let earlier_chunks = (self.recording.chunks.len() + self.recording.unsampled.len()) as u64;
+        // If the first segments have expired, the first chunks here are not the rank's first.
+        let is_warmup =
+            earlier_chunks < filter.skip_warmup && (self.segment == 0 || step < filter.skip_warmup);
+        // On a GPU an unsampled chunk's row may come after later chunks have begun.
+        let is_in_steps = !is_warmup && step >= filter.skip_warmup && filter.keeps_step(step);
+        let is_selected = is_in_steps && self.is_in_window(begin_ns) && filter.request.is_none();
+        Chunk { step, begin_ns, is_in_steps, is_selected, is_whole: true, ..Chunk::default() }
+    }
+
+    fn describe(&self, chunk: &mut Chunk, batch: &Batch, members: &mut Members) {
+        members.describe(chunk, batch, self.followed.as_ref());
+        if chunk.followed.is_some() {
+            chunk.is_selected = chunk.is_in_steps && self.is_in_window(chunk.begin_ns);
         }
     }
 
@@ -326,9 +332,12 @@ impl<'a> Gatherer<'a> {
             self.aggregate_chunk(index, scratch);
         }
         let mut recording = self.recording;
-        aggregate(&mut self.outside_chunks, &mut recording.phase_stats, &mut Chunk::default(), scratch);
+        let mut outside = Chunk::default();
+        aggregate(&mut self.outside_chunks, &mut recording.phase_stats, &mut outside, false, scratch);
+        recording.failure = outside.failure;
         recording.fired.extend(recording.phase_stats.keys().map(|(key, _)| key.phase()));
         recording.chunks.sort_by_key(|chunk| chunk.step);
+        recording.unsampled.sort_by_key(|chunk| chunk.step);
         if recording.open.is_none() {
             flat::assume_unwritten_bounds(&mut recording.chunks);
             flat::mark_chunks_with_missing_events(&mut recording);

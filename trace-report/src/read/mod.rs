@@ -7,13 +7,16 @@
 mod aggregate;
 mod aliases;
 mod by_run;
+mod detailed;
 mod flat;
 mod gather;
+mod members;
 pub(crate) mod reread;
 mod route;
 mod scan;
 pub(crate) mod selection;
 mod span_tree;
+mod unsampled;
 
 use std::io::ErrorKind;
 use std::path::PathBuf;

@@ -43,6 +43,9 @@ struct Node {
     union_ms: f64,
     /// Where that union ends so far, from the span's start.
     union_end_ms: f64,
+    /// When the GPU finished the latest child, and the time before that in which it had caught up with the host.
+    latest_end_ns: u64,
+    dry_ns: u64,
     children_may_overlap: bool,
     lacks_starts: bool,
 }
@@ -61,10 +64,25 @@ impl Node {
             self.lacks_starts = true;
             return;
         };
+        if parent.key.clock() == Clock::Cuda && child.stream == parent.stream {
+            self.dry_ns = self.dry_until(parent_start_ns, child.host_start_ns.min(start_ns));
+            self.latest_end_ns = self.latest_end_ns.max(child.end_ns().unwrap_or(0));
+        }
         let start_ms = start_ns.wrapping_sub(parent_start_ns) as i64 as f64 / 1e6;
         let end_ms = (start_ms + child.ms).min(parent.ms);
         self.union_ms += (end_ms - start_ms.max(self.union_end_ms)).max(0.0);
         self.union_end_ms = self.union_end_ms.max(end_ms);
+    }
+
+    /// Adds the time from when the GPU had finished all before it until the host came to its next event.
+    fn dry_until(&self, start_ns: u64, event_ns: u64) -> u64 {
+        self.dry_ns.saturating_add(event_ns.saturating_sub(self.latest_end_ns.max(start_ns)))
+    }
+
+    /// `None` if the rows do not say when the GPU ran the span.
+    fn dry_ms(&self, span: &Span) -> Option<f64> {
+        let end_ns = span.host_end_ns().min(span.end_ns()?);
+        Some(self.dry_until(span.start_ns?, end_ns) as f64 / 1e6)
     }
 
     fn covered_ms(&self) -> f64 {
@@ -77,6 +95,8 @@ pub(super) struct Visit<'a> {
     /// Whether no span of its own phase encloses it.
     pub(super) is_outermost: bool,
     pub(super) self_ms: f64,
+    /// On the GPU's clock, the part of that in which the GPU had caught up with the host.
+    pub(super) dry_ms: Option<f64>,
     /// Whether it and every span around it only hold other work.
     pub(super) is_uncovered: bool,
 }
@@ -140,7 +160,8 @@ impl SpanTree {
                     node.is_uncovered = is_uncovered;
                     let depth = self.depths.entry(span.key);
                     let self_ms = (span.ms - node.covered_ms()).max(0.0);
-                    visit(Visit { span, is_outermost: *depth == 0, self_ms, is_uncovered });
+                    let dry_ms = if span.key.clock() == Clock::Cuda { node.dry_ms(span) } else { Some(0.0) };
+                    visit(Visit { span, is_outermost: *depth == 0, self_ms, dry_ms, is_uncovered });
                     *depth += 1;
                     node.is_visited = true;
                     next = node.first_child;

@@ -6,8 +6,12 @@ use jiff::Timestamp;
 use serde::Serialize;
 use trace_runtime::__private::schema::phase;
 
-use crate::analysis::batches::batches;
-use crate::analysis::collectives::{Collective, Straggler, Waits, waits};
+use crate::analysis::batches::AllBatches;
+use crate::analysis::causes::slow_chunks::SlowChunk;
+use crate::analysis::causes::{Cause, diagnose};
+use crate::analysis::collectives::{Collective, Straggler, waits};
+use crate::analysis::cost::limits::{Limit, limits};
+use crate::analysis::cost::samples::Samples;
 use crate::analysis::coverage::{Uncovered, uncovered};
 use crate::analysis::growth::{Growth, growth};
 use crate::analysis::phases::{HeatCell, LayerPhases, PhaseSummary, PhaseTable, RankPhases, chunk_ms};
@@ -17,9 +21,7 @@ use crate::analysis::rates::{LaunchBound, Throughput, launch_bound, throughput};
 use crate::analysis::request_path::{RequestPath, request_path};
 use crate::analysis::requests::summary::RequestSummary;
 use crate::analysis::requests::{Request, explain};
-use crate::analysis::samples::{Samples, SelfTimeModels};
 use crate::analysis::setup::Setup;
-use crate::analysis::slow_chunks::{SlowChunk, slow_chunks};
 use crate::model::last_seen::LastSeen;
 use crate::model::plans::Plans;
 use crate::model::{Chunk, Clock, Recording, Trace};
@@ -53,6 +55,10 @@ pub struct Report {
     pub ranks_renumbered: bool,
     /// How many chunks ran. One that several ranks shared counts once.
     pub chunks: usize,
+    /// What is wrong, the costliest first, after any failure. It is empty for a healthy run.
+    pub causes: Vec<Cause>,
+    /// How many chunks had enough like chunks to be judged by, unsampled ones included.
+    pub judged_chunks: usize,
     /// The time of `chunk.total` on each clock that has any, whichever phases are shown.
     pub chunk_ms: BTreeMap<Clock, f64>,
     /// The share of the chunks' time that is in no phase, or only in `layer` or `graph.replay`.
@@ -79,6 +85,10 @@ pub struct Report {
     pub layer_by_rank: Vec<HeatCell>,
     /// The phases that grow with the prefix, fastest first.
     pub growth: Vec<Growth>,
+    /// Whether all large phases grew alike in one prompt, as on a card that heats up. `growth` is empty then.
+    pub growth_may_be_drift: bool,
+    /// What the cost model behind `growth` cannot say.
+    pub limits: Vec<Limit>,
     /// The chunks that were slowest for their shape.
     pub slow_chunks: Vec<SlowChunk>,
     /// Phases in which the GPU waits for the host.
@@ -93,6 +103,9 @@ pub struct Report {
     pub stragglers: Vec<Straggler>,
     /// The request that the filter follows.
     pub request: Option<RequestPath>,
+    /// Whether the filter keeps every rank.
+    #[serde(skip)]
+    pub(crate) has_every_rank: bool,
 }
 
 /// The time to first token of a report's requests.
@@ -119,16 +132,18 @@ pub struct Skipped {
 impl Trace {
     /// Analyses the trace. An incomplete one is analysed as far as it goes.
     pub fn report(&self) -> Report {
-        let batches = batches(self);
+        let all_batches = AllBatches::new(self);
+        let batches = all_batches.sampled();
         let table = PhaseTable::new(self);
-        let samples = Samples::new(self, &batches);
-        let models = SelfTimeModels::new(&samples);
-        let problems = problems::sentences(self, &batches);
-        let Waits { collectives, stragglers } = waits(self, &batches);
+        let samples = Samples::new(self, batches);
+        let problems = problems::sentences(self, batches);
+        let waits = waits(self, batches);
+        let diagnosis = diagnose(self, &all_batches, &waits);
+        let growing = growth(self, &samples);
         let chunk_ms = [Clock::Cuda, Clock::Host].into_iter().zip(chunk_ms(self.selected()));
         let mut requests = Vec::new();
         if self.has_request_rows() || self.filter.request.is_some() {
-            requests = explain(self, &batches, SLOWEST_REQUESTS).requests;
+            requests = explain(self, batches, SLOWEST_REQUESTS).requests;
         }
         let (started, ended) = first_and_last_time(self).unzip();
         let uncovered = uncovered(self);
@@ -144,6 +159,8 @@ impl Trace {
             ranks: self.ranks().into_iter().filter(|&rank| self.filter.keeps_rank(rank)).collect(),
             ranks_renumbered: self.is_renumbered,
             chunks: batches.iter().filter(|batch| batch.is_kept(self)).count() + decode_steps(self),
+            causes: diagnosis.causes,
+            judged_chunks: diagnosis.judged_chunks,
             chunk_ms: chunk_ms.filter(|&(_, ms)| ms > 0.0).collect(),
             time_to_first_token: (self.has_request_rows() && !requests.is_empty()).then(|| FirstTokens {
                 summary: RequestSummary::new(&requests),
@@ -159,14 +176,17 @@ impl Trace {
             by_rank: table.by_rank(),
             by_prefix: self.by_prefix(PREFIX_RANGES),
             layer_by_rank: table.layer_by_rank(),
-            growth: growth(self, &models),
-            slow_chunks: slow_chunks(self, &models),
+            growth: growing.phases,
+            growth_may_be_drift: growing.may_be_drift,
+            limits: limits(self, &samples),
+            slow_chunks: diagnosis.slow_chunks,
             launch_bound: launch_bound(self, &table),
             throughput: throughput(self),
             plans: plans(self),
-            collectives,
-            stragglers,
-            request: request_path(self, &batches, requests.first()),
+            collectives: waits.collectives,
+            stragglers: waits.stragglers,
+            request: request_path(self, batches, requests.first()),
+            has_every_rank: self.selected().count() == self.recordings.len(),
         }
     }
 
@@ -180,12 +200,18 @@ impl Trace {
 }
 
 fn first_and_last_time(trace: &Trace) -> Option<(Timestamp, Timestamp)> {
-    let bounds = trace.selected().filter_map(|recording| {
-        let mut chunks = recording.chunks.iter().filter(|chunk| chunk.is_selected);
+    let bounds_of = |recording: &Recording, chunks: &[Chunk]| {
+        let mut chunks = chunks.iter().filter(|chunk| chunk.is_selected);
         let first = chunks.next()?;
         let last = chunks.next_back().unwrap_or(first);
         recording.time_of(first.start_ns()).zip(recording.time_of(last.running_ns.end.max(last.begin_ns)))
-    });
+    };
+    let bounds = trace
+        .selected()
+        .flat_map(|recording| {
+            [&recording.chunks, &recording.unsampled].map(|chunks| bounds_of(recording, chunks))
+        })
+        .flatten();
     bounds.reduce(|(start, end), (its_start, its_end)| (start.min(its_start), end.max(its_end)))
 }
 

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use crate::model::control::{Card, Close, Engine, Gap, Open, RequestRow, Skip};
 use crate::model::names::Name;
 use crate::model::plans::Plan;
-use crate::model::{LayerId, PhaseKey};
+use crate::model::{Evidence, LayerId, PhaseKey};
 
 /// `None` for a blank line.
 pub(crate) type Parsed = Result<Option<Row>, Fault>;
@@ -50,6 +50,7 @@ pub(crate) enum Body {
     Card(Box<Card>),
     Engine(Box<Engine>),
     Request(Box<RequestRow>),
+    Evidence(Box<EvidenceRow>),
     Pause { is_paused: bool },
     Other,
 }
@@ -89,12 +90,46 @@ pub(crate) struct Span {
     pub(crate) start_ns: Option<u64>,
 }
 
-#[derive(Default)]
+impl Span {
+    pub(crate) fn host_end_ns(&self) -> u64 {
+        self.host_start_ns.saturating_add((self.wall_ms * 1e6) as u64)
+    }
+
+    /// On its own clock.
+    pub(crate) fn end_ns(&self) -> Option<u64> {
+        Some(self.start_ns?.saturating_add((self.ms * 1e6) as u64))
+    }
+}
+
+/// `trace.chunk`.
+#[derive(serde::Deserialize)]
+pub(crate) struct EvidenceRow {
+    #[serde(flatten)]
+    pub(crate) evidence: Evidence,
+    pub(crate) unsampled: Option<Unsampled>,
+}
+
+/// All that is recorded of an unsampled chunk.
+#[derive(serde::Deserialize)]
+pub(crate) struct Unsampled {
+    pub(crate) host_start_ns: u64,
+    pub(crate) wall_ms: f64,
+    pub(crate) cuda_ms: Option<f64>,
+    pub(crate) cuda_start_ns: Option<u64>,
+    #[serde(default)]
+    pub(crate) failed: bool,
+    #[serde(flatten)]
+    pub(crate) batch: Batch,
+}
+
+#[derive(Default, serde::Deserialize)]
+#[serde(default)]
 pub(crate) struct Batch {
     pub(crate) members: Vec<Member>,
     pub(crate) decode_tokens: u64,
     pub(crate) decode_context_tokens: u64,
     /// The `pt_time` of a flat row, which always has a batch.
+    #[serde(skip)]
     pub(crate) unix_ns: Option<u64>,
 }
 

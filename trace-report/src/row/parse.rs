@@ -10,7 +10,7 @@ use crate::model::control::Open;
 use crate::model::names::{Interner, Name};
 use crate::model::{Clock, LayerId, PhaseKey};
 use crate::row::json;
-use crate::row::{Batch, Body, Fault, Member, Parsed, Row, Sizes, Span};
+use crate::row::{Batch, Body, EvidenceRow, Fault, Member, Parsed, Row, Sizes, Span};
 use crate::source::MAX_LINE_BYTES;
 
 /// Some ranks may leave these before others have arrived.
@@ -272,6 +272,7 @@ impl Keys {
             (RowKind::Pause, _) => Body::Pause { is_paused: true },
             (RowKind::Resume, _) => Body::Pause { is_paused: false },
             (RowKind::Request, _) => Body::Request(whole_row(line)?),
+            (RowKind::Evidence, _) => Body::Evidence(evidence(line)?),
             (RowKind::Engine, _) => Body::Engine(whole_row(line)?),
             (RowKind::Clock, _) => whole_row(line).map_or(Body::Other, Body::Card),
             (RowKind::Unknown, _) => Body::Other,
@@ -300,6 +301,16 @@ impl Keys {
             }
         };
         Ok(Row { rank, step: self.step, run: self.run, batch: self.batch, body })
+    }
+}
+
+fn evidence(line: &[u8]) -> Result<Box<EvidenceRow>, Fault> {
+    let row: Box<EvidenceRow> = json::typed(line).map_err(Fault::NotARow)?;
+    let totals = row.unsampled.iter().flat_map(|chunk| [chunk.wall_ms, chunk.cuda_ms.unwrap_or(0.0)]);
+    if totals.chain(row.evidence.times_ms().map(f64::from)).all(|ms| (0.0..=MAX_MS).contains(&ms)) {
+        Ok(row)
+    } else {
+        Err(expected(phase::TRACE_CHUNK, "a row of times that are not negative"))
     }
 }
 

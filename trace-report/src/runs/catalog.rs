@@ -16,7 +16,7 @@ use crate::error::{ReadError, unreadable};
 use crate::model::control::{Engine, Identity, Open};
 use crate::model::names::Interner;
 use crate::row::{Body, Fault, Row, parse};
-use crate::source::{Blocks, Disk, Source, files_in, is_ring_file, is_trace_file, lines};
+use crate::source::{Blocks, Disk, Source, files_below, files_in, is_ring_file, is_trace_file, lines};
 
 pub(crate) struct Process {
     pub(crate) open: Open,
@@ -73,12 +73,29 @@ pub(crate) struct Catalog<'a> {
 }
 
 impl<'a> Catalog<'a> {
+    /// A folder with no trace of its own stands for the folders in it.
     pub(crate) fn new(source: &'a dyn Source, paths: &'a [PathBuf]) -> Result<Self, ReadError> {
+        Self::listed_by(files_below, source, paths)
+    }
+
+    /// For deleting, which must never reach further than the user said.
+    pub(crate) fn without_inner_folders(
+        source: &'a dyn Source,
+        paths: &'a [PathBuf],
+    ) -> Result<Self, ReadError> {
+        Self::listed_by(files_in, source, paths)
+    }
+
+    fn listed_by(
+        list: fn(&dyn Source, &Path) -> Result<Vec<PathBuf>, ReadError>,
+        source: &'a dyn Source,
+        paths: &'a [PathBuf],
+    ) -> Result<Self, ReadError> {
         let mut files = Vec::new();
         for path in paths {
             source.info(path).map_err(unreadable(path))?;
             if source.is_folder(path) {
-                files.extend(files_in(source, path)?);
+                files.extend(list(source, path)?);
                 // It comes and goes with its rings.
                 files.extend(files_in(source, &path.join(RING_FOLDER)).unwrap_or_default());
             } else {

@@ -29,7 +29,7 @@ pub struct Leftovers {
 impl Leftovers {
     /// With `ended_before`, the files of processes that ended after that are left out.
     pub fn find(paths: &[PathBuf], ended_before: Option<SystemTime>) -> Result<Self, ReadError> {
-        let mut catalog = Catalog::new(&Disk, paths)?;
+        let mut catalog = Catalog::without_inner_folders(&Disk, paths)?;
         let unreadable = catalog.take_forbidden()?;
         let processes = catalog.ranks_and_front_ends()?;
         let files = catalog.files;

@@ -3,8 +3,9 @@
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde::Serialize;
+use trace_runtime::__private::schema::group;
 
 use crate::model::control::Close;
 use crate::model::names::{Interner, Names};
@@ -40,6 +41,8 @@ pub(crate) struct Tail {
     /// The latest time in its other rows.
     pub(crate) last_row_ns: u64,
     pub(crate) phases: Vec<RecentPhase>,
+    /// Whether it has a collective in a kind of group that joins replicas.
+    pub(crate) meets_other_replicas: bool,
 }
 
 pub(crate) fn read(source: &dyn Source, file: &Path, rank: Option<u32>, bytes: u64) -> Tail {
@@ -73,14 +76,19 @@ fn summarize(text: &[u8], rank: Option<u32>) -> Option<Tail> {
     rows.peek()?;
     let mut tail = Tail::default();
     let mut times = HashMap::<PhaseKey, Vec<f64>>::default();
+    let mut groups = HashSet::default();
     for row in rows {
         tail.idle = None;
         match row.body {
             Body::Span(span, _) => {
                 times.entry(span.key).or_default().push(span.ms);
+                groups.extend(span.group);
                 tail.last_row_ns = tail.last_row_ns.max(span.host_start_ns);
             }
             Body::Request(request) => tail.last_row_ns = tail.last_row_ns.max(request.host_start_ns),
+            Body::Evidence(row) => {
+                tail.last_row_ns = tail.last_row_ns.max(row.unsampled.map_or(0, |chunk| chunk.host_start_ns));
+            }
             Body::Close(close) => tail.close = Some(*close),
             Body::Idle(idle) => tail.idle = Some(*idle),
             Body::Busy(busy) => tail.last_row_ns = tail.last_row_ns.max(busy.pt_host_end_ns.unwrap_or(0)),
@@ -88,6 +96,8 @@ fn summarize(text: &[u8], rank: Option<u32>) -> Option<Tail> {
         }
     }
     let names = names.lock().unwrap_or_else(PoisonError::into_inner);
+    tail.meets_other_replicas =
+        groups.into_iter().any(|name| group::ACROSS_REPLICAS.contains(&group::kind(&names[name])));
     tail.phases.extend(times.into_iter().map(|(key, mut times)| RecentPhase {
         phase: names[key.phase()].into(),
         clock: key.clock(),

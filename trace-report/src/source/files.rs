@@ -27,6 +27,22 @@ pub(crate) fn files_in(source: &dyn Source, folder: &Path) -> Result<Vec<PathBuf
     Ok(files)
 }
 
+/// A folder's files. If it has no trace, those of its folders too, as where each host's were copied to its own.
+pub(crate) fn files_below(source: &dyn Source, folder: &Path) -> Result<Vec<PathBuf>, ReadError> {
+    let mut files = files_in(source, folder)?;
+    if !files.iter().any(|file| is_trace_file(file)) {
+        let entries = source.list(folder).map_err(unreadable(folder))?;
+        for inner in entries.iter().filter(|entry| source.is_folder(entry) && !is_hidden(entry)) {
+            files.extend(files_in(source, inner)?);
+        }
+    }
+    Ok(files)
+}
+
+fn is_hidden(path: &Path) -> bool {
+    path.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b".")
+}
+
 /// Each file once, however often it is named. A rank's segments are in order.
 pub(crate) fn trace_files(source: &dyn Source, paths: &[PathBuf]) -> Result<Vec<PathBuf>, ReadError> {
     let mut sorted = BTreeSet::new();
@@ -46,7 +62,7 @@ fn named_by(source: &dyn Source, path: &Path) -> Result<Vec<PathBuf>, ReadError>
         // A shell's `*` names the flight rings too.
         return Ok(if is_ring_file(path) { Vec::new() } else { vec![path.into()] });
     }
-    let mut files = files_in(source, path)?;
+    let mut files = files_below(source, path)?;
     files.retain(|file| is_trace_file(file));
     if files.is_empty() {
         return Err(ReadError::NoFiles(path.into()));

@@ -15,7 +15,7 @@ use trace_runtime::__private::FlightSnapshot;
 
 pub(crate) use blocks::{Blocks, MAX_LINE_BYTES, lines};
 pub use disk::Disk;
-pub(crate) use files::{files_in, is_ring_file, is_trace_file, trace_files};
+pub(crate) use files::{files_below, files_in, is_ring_file, is_trace_file, trace_files};
 
 /// Gives out trace files and flight rings by path.
 pub trait Source: Send + Sync + RefUnwindSafe {

@@ -108,8 +108,9 @@ fn ranks_with_recent_phases(
     for (index, mut status) in rank::current_ranks(launch, processes, stall_after) {
         let process = &processes[index];
         if let Some(file) = process.last_segment() {
-            status.recent_phases =
-                tail::read(source, file, process.open.written_rank(), tail::FOR_PHASES).phases;
+            let tail = tail::read(source, file, process.open.written_rank(), tail::FOR_PHASES);
+            status.recent_phases = tail.phases;
+            status.meets_other_replicas = tail.meets_other_replicas;
         }
         ranks.push(status);
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Serialize;
+use trace_runtime::__private::schema::group;
 use trace_runtime::__private::{FlightSnapshot, Gauge, RecordKind};
 
 use crate::model::last_seen::{self, GpuPosition, LastSeen, Position};
@@ -103,7 +104,13 @@ pub struct RankStatus {
     pub recent_phases: Vec<RecentPhase>,
     /// Its place among the pipeline stages.
     #[serde(skip)]
-    stage: Option<u32>,
+    pub(super) stage: Option<u32>,
+    /// How many ranks share its experts.
+    #[serde(skip)]
+    pub(super) expert_ranks: Option<u32>,
+    /// Whether it has lately made a collective with other replicas.
+    #[serde(skip)]
+    pub(super) meets_other_replicas: bool,
 }
 
 /// The process that stands for each rank now, with its index among `processes`, in order of rank.
@@ -191,6 +198,11 @@ impl RankStatus {
             writer_blocked: is_writer_silent || live_gauge(Gauge::WriteFailing) == Some(1),
             recent_phases: Vec::new(),
             stage: life.open.pipeline_stage(),
+            meets_other_replicas: false,
+            expert_ranks: process
+                .engine
+                .as_ref()
+                .and_then(|engine| engine.parallel.get(group::EXPERT).copied()),
         }
     }
 }

@@ -8,6 +8,7 @@ use crate::flight::Gauge;
 use crate::format::loss::Loss;
 use crate::format::message::{ChunkEnd, SpanRecord, Timing};
 use crate::settings::Mode;
+use crate::sys::permits::Permits;
 use crate::sys::queue::{MAX_RECORD_WORDS, Priority};
 use crate::sys::wait::Deadline;
 
@@ -15,18 +16,28 @@ use crate::sys::wait::Deadline;
 const WRITER_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Channel {
-    /// Sends a span that has a permit.
+    /// Sends a span that has a permit, and is no chunk's total.
     #[inline(always)]
-    pub(crate) fn send_span(&self, message: &[u64], is_chunk_total: bool) {
-        let priority = if is_chunk_total { Priority::High } else { Priority::Normal };
-        if let Err(loss) = self.send(message, priority) {
-            self.lose_admitted_span(is_chunk_total, loss);
+    pub(crate) fn send_span(&self, message: &[u64]) {
+        if let Err(loss) = self.send(message, Priority::Normal) {
+            self.lose_admitted_span(&self.span_permits, loss);
         }
     }
 
-    /// The same for a span whose message is yet to be put together. `body` is its phase and fields.
+    /// The same for any span whose message is yet to be put together. `body` is its phase and fields.
     pub(crate) fn send_timed_span(&self, record: &SpanRecord, timing: &Timing<'_>, body: &[u64]) {
-        self.send_span(&record.message(timing, body), record.is_chunk_total);
+        let message = record.message(timing, body);
+        if !record.is_chunk_total {
+            return self.send_span(&message);
+        }
+        match self.send(&message, Priority::High) {
+            Ok(()) => {}
+            Err(loss) if record.is_unsampled => {
+                self.count_lost_note(loss);
+                self.chunk_permits.release(1);
+            }
+            Err(loss) => self.lose_admitted_span(&self.chunk_permits, loss),
+        }
     }
 
     pub(crate) fn send_note(&self, message: &[u64]) {
@@ -103,10 +114,9 @@ impl Channel {
     }
 
     #[cold]
-    fn lose_admitted_span(&self, is_chunk_total: bool, loss: Loss) {
+    fn lose_admitted_span(&self, permits: &Permits, loss: Loss) {
         self.count_lost_spans(loss, 1);
         self.add_to_gauge(Gauge::Lost, 1);
-        let permits = if is_chunk_total { &self.chunk_permits } else { &self.span_permits };
         permits.release(1);
     }
 }

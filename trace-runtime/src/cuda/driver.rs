@@ -76,18 +76,22 @@ pub(super) struct Event(pub(super) Handle);
 pub(super) struct Device {
     pub(super) ordinal: i32,
     pub(super) name: String,
+    /// Unlike an ordinal, this names a card alike in every library and container.
+    pub(super) uuid: Option<[u8; 16]>,
 }
 
 macro_rules! driver_table {
     ($($field:ident: fn($($argument:ty),*) = $($symbol:literal)|+;)*) => {
         pub(super) struct Driver {
+            /// For the calls that the recorder can do without.
+            library: Handle,
             $($field: unsafe extern "C" fn($($argument),*) -> c_uint,)*
         }
 
         impl Driver {
             fn resolve(library: *mut c_void) -> Result<Self, Unavailable> {
                 // SAFETY: each symbol has the signature that `cuda.h` gives it.
-                Ok(Self { $($field: unsafe {
+                Ok(Self { library: library as Handle, $($field: unsafe {
                     mem::transmute::<*mut c_void, unsafe extern "C" fn($($argument),*) -> c_uint>(
                         symbol(library, &[$($symbol),+])?,
                     )
@@ -219,7 +223,13 @@ impl Driver {
         let ordinal = output(|device| unsafe { (self.context_device)(device) })?;
         let mut name = [0u8; 256];
         check(unsafe { (self.device_name)(name.as_mut_ptr().cast(), 255, ordinal) })?;
-        Ok(Device { ordinal, name: text_before_nul(&name) })
+        Ok(Device { ordinal, name: text_before_nul(&name), uuid: self.device_uuid(ordinal) })
+    }
+
+    fn device_uuid(&self, ordinal: i32) -> Option<[u8; 16]> {
+        type GetUuid = unsafe extern "C" fn(*mut [u8; 16], c_int) -> c_uint;
+        let address = symbol(self.library as _, &[c"cuDeviceGetUuid_v2", c"cuDeviceGetUuid"]).ok()?;
+        output(|uuid| unsafe { mem::transmute::<*mut c_void, GetUuid>(address)(uuid, ordinal) }).ok()
     }
 
     pub(super) fn create_non_blocking_stream(&self) -> Result<Handle, Code> {

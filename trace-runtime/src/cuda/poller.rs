@@ -56,6 +56,9 @@ impl<'a> Poller<'a> {
     fn pass(&mut self, pending: &mut PendingByStream) {
         let began_ns = monotonic_ns();
         let is_inbox_empty = self.read_inbox(pending);
+        if !pending.is_empty() {
+            self.timer.card.note_work(began_ns);
+        }
         // Before any driver call, since one may never return.
         self.progress.update(pending);
         if !pending.is_empty() && self.channel.fault().is_none() {
@@ -102,13 +105,25 @@ impl<'a> Poller<'a> {
             while let Some(timing) = spans.front().and_then(|span| self.timing(span)) {
                 let span = spans.pop_front().expect("it was just read");
                 self.timer.recycle(span.pair);
-                self.channel.send_timed_span(&span.record, &timing, &span.body);
+                self.send(&span, &timing);
                 self.held_words -= span.body.len();
                 self.timer.pending.fetch_sub(1, SeqCst);
                 self.timer.poller.note_progress();
             }
         }
         pending.retain(|_, spans| !spans.is_empty());
+    }
+
+    fn send(&self, span: &PendingSpan, timing: &Timing<'_>) {
+        match timing {
+            Timing::Cuda(time) if span.record.is_chunk_total => {
+                let mut body = span.body.to_vec();
+                let end_ns = time.start_ns.saturating_add((f64::from(time.ms) * 1e6) as u64);
+                self.timer.card.describe(time.start_ns..end_ns, &mut body);
+                self.channel.send_timed_span(&span.record, timing, &body);
+            }
+            _ => self.channel.send_timed_span(&span.record, timing, &span.body),
+        }
     }
 
     fn check_context(&mut self) -> Result<(), Code> {

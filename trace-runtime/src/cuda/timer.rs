@@ -7,6 +7,7 @@ use std::time::Duration;
 use crossbeam_queue::ArrayQueue;
 use smallvec::SmallVec;
 
+use super::card::CardClock;
 use super::driver::{Code, Device, Driver, Event};
 use super::stream::{Owner, Stream};
 use crate::channel::{Channel, MAX_CHUNKS};
@@ -56,6 +57,7 @@ pub(super) struct Timer {
     /// Every span that was submitted before this time has been sent to the writer.
     pub(super) sent_up_to_ns: AtomicU64,
     pub(super) poller: Worker,
+    pub(super) card: CardClock,
     is_stopping: AtomicBool,
     /// Whether the poller destroys the events when it stops.
     pub(super) frees_handles: AtomicBool,
@@ -81,6 +83,7 @@ impl Timer {
             pending: AtomicU64::new(0),
             sent_up_to_ns: AtomicU64::new(0),
             poller: Worker::default(),
+            card: CardClock::default(),
             is_stopping: AtomicBool::new(false),
             frees_handles: AtomicBool::new(false),
             context_owner: OnceLock::new(),
@@ -162,6 +165,7 @@ impl Timer {
     pub(super) fn stop(&self) {
         self.is_stopping.store(true, SeqCst);
         self.poller.wake();
+        self.card.reader.wake();
     }
 
     #[inline]

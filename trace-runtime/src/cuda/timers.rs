@@ -96,6 +96,12 @@ impl Timers {
             self.channel
                 .set_fault(Loss::DriverError, format_args!("cannot start the poller thread: {error}"));
         }
+        let read_card = {
+            let timer = timer.clone();
+            move || timer.card.read_until(timer.device.uuid, || timer.is_stopping())
+        };
+        // Without it, chunks only lack their card's clock.
+        let _ = timer.card.reader.start("prefill-card", read_card);
     }
 
     fn all(&self) -> Vec<Arc<Timer>> {
@@ -137,7 +143,9 @@ impl Timers {
         for timer in &timers {
             timer.stop();
         }
-        deadline.wait_for(|| timers.iter().all(|timer| timer.poller.is_finished()));
+        deadline.wait_for(|| {
+            timers.iter().all(|timer| timer.poller.is_finished() && timer.card.reader.is_finished())
+        });
         *lock(&self.table) = Table::default();
     }
 }

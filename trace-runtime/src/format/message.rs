@@ -17,10 +17,12 @@ const NOTE: u64 = 4;
 const CHUNK_BEGIN: u64 = 5;
 const CHUNK_END: u64 = 6;
 const REQUEST: u64 = 7;
+const UNSAMPLED_BEGIN: u64 = 8;
 
 pub(crate) enum Message<'a> {
     ChunkBegin { step: u64, start_ns: u64, members: Vec<Member>, fields: Packed<'a> },
     ChunkEnd(ChunkEnd),
+    UnsampledBegin { step: u64, members: Vec<Member> },
     Note { step: Option<u64>, parent: Option<u64>, phase: &'a str, fields: Packed<'a> },
     Request(Packed<'a>),
     Span { record: SpanRecord, timing: Timing<'a>, phase: &'a str, fields: Packed<'a> },
@@ -40,9 +42,12 @@ impl<'a> Message<'a> {
                 return Self::Note { step, parent, phase: packed.text(), fields: packed };
             }
             REQUEST => return Self::Request(packed),
-            CHUNK_BEGIN => {
+            kind @ (CHUNK_BEGIN | UNSAMPLED_BEGIN) => {
                 let [step, start_ns, count] = packed.words();
                 let members = (0..count).map(|_| Member::unpack(&mut packed)).collect();
+                if kind == UNSAMPLED_BEGIN {
+                    return Self::UnsampledBegin { step, members };
+                }
                 return Self::ChunkBegin { step, start_ns, members, fields: packed };
             }
             _ => {
@@ -59,9 +64,9 @@ impl<'a> Message<'a> {
     }
 }
 
-/// The start of a `ChunkBegin` message. The packed members and fields follow.
-pub(crate) fn chunk_begin_head(step: u64, start_ns: u64, members: usize) -> [u64; 4] {
-    [CHUNK_BEGIN, step, start_ns, members as u64]
+/// The start of a `ChunkBegin` or `UnsampledBegin` message. The packed members and fields follow.
+pub(crate) fn chunk_begin_head(is_sampled: bool, step: u64, start_ns: u64, members: usize) -> [u64; 4] {
+    [if is_sampled { CHUNK_BEGIN } else { UNSAMPLED_BEGIN }, step, start_ns, members as u64]
 }
 
 pub(crate) fn request_message(record: &RequestRecord<impl Deref<Target = str>>) -> Vec<u64> {
@@ -98,13 +103,17 @@ pub(crate) struct SpanRecord {
     pub(crate) start_ns: u64,
     pub(crate) end_ns: u64,
     pub(crate) failed: bool,
+    /// The fields of such a span are its chunk's evidence.
     pub(crate) is_chunk_total: bool,
+    /// The total of an unsampled chunk is timed, but is no span. It has no event number, and is in no count of spans.
+    pub(crate) is_unsampled: bool,
 }
 
 // The last word of a packed `SpanRecord`.
 const IS_CHUNK_TOTAL: u64 = 1;
 const FAILED: u64 = 2;
-const THREAD_SHIFT: u32 = 2;
+const IS_UNSAMPLED: u64 = 4;
+const THREAD_SHIFT: u32 = 3;
 
 impl SpanRecord {
     #[inline]
@@ -115,6 +124,9 @@ impl SpanRecord {
         }
         if self.is_chunk_total {
             flags |= IS_CHUNK_TOTAL;
+        }
+        if self.is_unsampled {
+            flags |= IS_UNSAMPLED;
         }
         [pack_option(self.step), self.event, pack_option(self.parent), self.start_ns, self.end_ns, flags]
     }
@@ -130,6 +142,7 @@ impl SpanRecord {
             end_ns,
             failed: flags & FAILED != 0,
             is_chunk_total: flags & IS_CHUNK_TOTAL != 0,
+            is_unsampled: flags & IS_UNSAMPLED != 0,
         }
     }
 

@@ -11,6 +11,7 @@ pub mod phase {
     pub const TRACE_CLOCK: &str = "trace.clock";
     pub const TRACE_ENGINE: &str = "trace.engine";
     pub const TRACE_REQUEST: &str = "trace.request";
+    pub const TRACE_CHUNK: &str = "trace.chunk";
     pub const TRACE_SKIP: &str = "trace.skip";
     pub const TRACE_PAUSE: &str = "trace.pause";
     pub const TRACE_RESUME: &str = "trace.resume";
@@ -26,6 +27,10 @@ pub mod phase {
     pub const LAYER: &str = "layer";
     /// A CUDA graph's replay. Its own time is in no phase.
     pub const GRAPH_REPLAY: &str = "graph.replay";
+    /// Compiled code between two attention calls.
+    pub const COMPILED_PIECE: &str = "compiled.piece";
+    /// A pipeline stage's wait for the stage before.
+    pub const RECEIVE: &str = "collective.recv";
     /// The note for one planned piece of an indexer's work.
     pub const INDEXER_PLAN: &str = "indexer.plan";
 
@@ -169,6 +174,25 @@ keys! {
     ALIASES = "aliases": List,
     TRACEPARENT = "traceparent": Text,
 
+    // `trace.chunk`.
+    CPU_MS = "cpu_ms": Number,
+    RUN_QUEUE_MS = "run_queue_ms": Number,
+    VOLUNTARY_SWITCHES = "voluntary_switches": Count,
+    INVOLUNTARY_SWITCHES = "involuntary_switches": Count,
+    OTHER_THREADS_CPU_MS = "other_threads_cpu_ms": Number,
+    GC_MS = "gc_ms": Number,
+    COMPILE_MS = "compile_ms": Number,
+    ALLOC_RETRIES = "alloc_retries": Count,
+    DEVICE_ALLOCS = "device_allocs": Count,
+    DEVICE_FREES = "device_frees": Count,
+    SM_MHZ = "sm_mhz": Count,
+    CLOCK_REASONS = "clock_reasons": Count,
+    STEPS_BEFORE = "steps_before": Count,
+    RUN_QUEUE_BEFORE_MS = "run_queue_before_ms": Number,
+    GC_BEFORE_MS = "gc_before_ms": Number,
+    COMPILE_BEFORE_MS = "compile_before_ms": Number,
+    UNSAMPLED = "unsampled": Map,
+
     // The totals in `trace.close`, `trace.idle`, `trace.busy` and a later segment's `trace.open`.
     WRITTEN = "written": Count,
     LOST = "lost": Count,
@@ -201,6 +225,15 @@ pub mod group {
     pub const DATA: &str = "dp";
     /// Pipeline parallelism: a rank's position in it is its stage.
     pub const PIPELINE: &str = "pp";
+    /// Expert parallelism.
+    pub const EXPERT: &str = "ep";
+    /// The kinds of group whose members are mostly in several replicas.
+    pub const ACROSS_REPLICAS: [&str; 5] = [DATA, EXPERT, "edp", "eplb", "moe_ep"];
+
+    /// The kind of group that a `group` field names: `tp` for `tp:0` or `tp:0@8`.
+    pub fn kind(name: &str) -> &str {
+        name.split([':', '@']).next().unwrap_or(name)
+    }
 }
 
 /// What a row is, going by its phase.
@@ -215,6 +248,7 @@ pub enum RowKind {
     Clock,
     Engine,
     Request,
+    Evidence,
     Skip,
     Pause,
     Resume,
@@ -245,6 +279,7 @@ impl RowKind {
             phase::TRACE_CLOCK => Self::Clock,
             phase::TRACE_ENGINE => Self::Engine,
             phase::TRACE_REQUEST => Self::Request,
+            phase::TRACE_CHUNK => Self::Evidence,
             phase::TRACE_SKIP => Self::Skip,
             phase::TRACE_PAUSE => Self::Pause,
             phase::TRACE_RESUME => Self::Resume,
@@ -311,6 +346,26 @@ impl RowKind {
             Self::Request => {
                 &[REQUEST, STATE, HOST_START_NS, PROMPT_TOKENS, CACHED_TOKENS, ALIASES, TRACEPARENT]
             }
+            Self::Evidence => &[
+                STEP,
+                CPU_MS,
+                RUN_QUEUE_MS,
+                VOLUNTARY_SWITCHES,
+                INVOLUNTARY_SWITCHES,
+                OTHER_THREADS_CPU_MS,
+                GC_MS,
+                COMPILE_MS,
+                ALLOC_RETRIES,
+                DEVICE_ALLOCS,
+                DEVICE_FREES,
+                SM_MHZ,
+                CLOCK_REASONS,
+                STEPS_BEFORE,
+                RUN_QUEUE_BEFORE_MS,
+                GC_BEFORE_MS,
+                COMPILE_BEFORE_MS,
+                UNSAMPLED,
+            ],
             Self::Skip => &[PROBE, REASON],
             Self::Pause | Self::Resume => &[STEP],
             Self::Gap => &[STEP, REASON, SPANS, PT_NOTES, PT_REQUEST_ROWS],

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+use super::evidence::Reading;
 use super::rank_session::RankSession;
 use crate::channel::Channel;
 use crate::flight::Gauge;
@@ -25,6 +26,8 @@ pub(crate) struct ChunkState {
     /// Spans outside any chunk share a state with no step.
     pub(crate) step: Option<u64>,
     pub(crate) disposition: Disposition,
+    /// `None` if its total is not timed.
+    pub(crate) counters_at_start: Option<Reading>,
     new_tokens: u64,
     /// The thread that opened the chunk counts its spans apart, which needs no atomic addition.
     opener: u32,
@@ -39,6 +42,7 @@ impl ChunkState {
         session: Arc<RankSession>,
         step: Option<u64>,
         disposition: Disposition,
+        counters_at_start: Option<Reading>,
         new_tokens: u64,
     ) -> Arc<Self> {
         Arc::new(Self {
@@ -46,6 +50,7 @@ impl ChunkState {
             session,
             step,
             disposition,
+            counters_at_start,
             new_tokens,
             opener: thread_number(),
             opener_spans: AtomicU64::new(0),
@@ -56,7 +61,7 @@ impl ChunkState {
     }
 
     pub(super) fn outside_chunks(session: Arc<RankSession>) -> Arc<Self> {
-        Self::new(session, None, Disposition::Recorded, 0)
+        Self::new(session, None, Disposition::Recorded, None, 0)
     }
 
     /// False once it has closed, and in a forked child.

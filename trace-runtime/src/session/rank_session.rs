@@ -4,11 +4,13 @@ use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use super::evidence::{self, Reading};
 use super::recorder::RecorderState;
 use super::request_ids::RequestIds;
 use super::{sampler, shutdown};
 use crate::channel::Channel;
 use crate::cuda::Timers;
+use crate::format::field::Value;
 use crate::format::member::Member;
 use crate::format::placement::Placement;
 use crate::sys::clock::monotonic_ns;
@@ -23,6 +25,8 @@ pub(crate) struct RankSession {
     request_ids: Mutex<RequestIds>,
     /// The latest step if it has rows, and otherwise `NO_STEP`.
     recorded_step: AtomicU64,
+    unrecorded_steps: AtomicU64,
+    latest_chunk_end: Mutex<Option<Reading>>,
 }
 
 const NO_STEP: u64 = u64::MAX;
@@ -50,6 +54,8 @@ impl RankSession {
             timers,
             request_ids: Mutex::default(),
             recorded_step: AtomicU64::new(NO_STEP),
+            unrecorded_steps: AtomicU64::new(0),
+            latest_chunk_end: Mutex::default(),
         }))
     }
 
@@ -61,6 +67,22 @@ impl RankSession {
     /// The latest step, if it has rows.
     pub(crate) fn recorded_step(&self) -> Option<u64> {
         Some(self.recorded_step.load(Relaxed)).filter(|&step| step != NO_STEP)
+    }
+
+    /// Counts a step that is no chunk of the trace. A reader then knows that the rank was not idle.
+    pub(crate) fn count_unrecorded_step(&self) {
+        self.unrecorded_steps.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn read_counters(&self) -> Reading {
+        Reading::now(self.unrecorded_steps.load(Relaxed), None)
+    }
+
+    /// Gives `add` the evidence of a chunk that ends now.
+    pub(crate) fn describe_chunk(&self, start: &Reading, add: impl FnMut(&'static str, Value<'_>)) {
+        let end = Reading::now(self.unrecorded_steps.load(Relaxed), Some(start));
+        let previous_end = lock(&self.latest_chunk_end).replace(end.clone());
+        evidence::describe(previous_end.as_ref(), start, &end, add);
     }
 
     /// Completes a chunk's members, and returns whether it is in a sample of this fraction.

@@ -186,6 +186,7 @@ impl SpanBuilder {
             end_ns: start_ns,
             failed: false,
             is_chunk_total: chunk_size.is_some(),
+            is_unsampled: chunk.disposition == Disposition::Unsampled,
         });
         if event.is_some() {
             inherited.parent = event;

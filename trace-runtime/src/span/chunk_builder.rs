@@ -10,6 +10,7 @@ use super::watch;
 use crate::channel::Omission;
 use crate::cuda::{AsStream, Stream};
 use crate::format::field::Field;
+use crate::format::loss::Loss;
 use crate::format::member::Member;
 use crate::format::message::chunk_begin_head;
 use crate::format::packing::pack_field;
@@ -65,6 +66,7 @@ impl ChunkBuilder {
         };
         session.set_recorded_step(None);
         if !is_timed {
+            session.count_unrecorded_step();
             return watch::mark(session, phase::CHUNK_DECODE, None, false);
         }
         let channel = &session.channel;
@@ -73,38 +75,46 @@ impl ChunkBuilder {
         let is_sampled = session.identify_and_sample(&mut self.members, step, controls.sample);
         if controls.is_paused {
             channel.count_omitted_chunk(Omission::Paused);
+            session.count_unrecorded_step();
             return watch::mark(session, phase::CHUNK_PAUSED, None, false);
         }
         channel.enter_step();
+        let begun = self.send_begin(&session, step, is_sampled);
         let disposition = if is_sampled {
-            self.send_begin(&session, step)
+            begun.map_or_else(Disposition::Lost, |()| Disposition::Recorded)
         } else {
             channel.count_omitted_chunk(Omission::Unsampled);
+            if let Err(loss) = begun {
+                channel.count_lost_note(loss);
+            }
             Disposition::Unsampled
         };
         session.set_recorded_step((disposition == Disposition::Recorded).then_some(step));
-        self.start_total(session, step, disposition)
+        self.start_total(session, step, disposition, begun.is_ok())
     }
 
-    /// Acquires the chunk's permit, and sends its `chunk.begin`.
-    fn send_begin(&self, session: &RankSession, step: u64) -> Disposition {
+    /// Acquires the chunk's permit, and sends its members.
+    fn send_begin(&self, session: &RankSession, step: u64, is_sampled: bool) -> Result<(), Loss> {
         let channel = &session.channel;
         if !channel.admit_chunk(|| session.timers.collect_complete()) {
-            return Disposition::Lost(channel.cause_of_drops());
+            return Err(channel.cause_of_drops());
         }
-        let mut message = chunk_begin_head(step, monotonic_ns(), self.members.len()).to_vec();
+        let mut message = chunk_begin_head(is_sampled, step, monotonic_ns(), self.members.len()).to_vec();
         for member in &self.members {
             member.pack(&mut message);
         }
         message.extend(&self.packed_fields);
-        match channel.send_chunk_begin(&message) {
-            Ok(()) => Disposition::Recorded,
-            Err(loss) => Disposition::Lost(loss),
-        }
+        channel.send_chunk_begin(&message)
     }
 
-    /// Starts the `chunk.total` span, whose end closes the chunk.
-    fn start_total(self, session: Arc<RankSession>, step: u64, disposition: Disposition) -> OpenSpan {
+    /// Starts the `chunk.total` span, whose end closes the chunk. It is timed if the chunk has a permit.
+    fn start_total(
+        self,
+        session: Arc<RankSession>,
+        step: u64,
+        disposition: Disposition,
+        has_permit: bool,
+    ) -> OpenSpan {
         let prefilling = self.members.iter().filter(|member| member.prefilling);
         let size = ChunkSize {
             prefix_tokens: prefilling.map(|member| member.prefix_tokens).max().unwrap_or(0),
@@ -112,9 +122,11 @@ impl ChunkBuilder {
         };
         let event = match disposition {
             Disposition::Recorded => Some(session.channel.chunk_total_event()),
+            Disposition::Unsampled if has_permit => Some(0),
             Disposition::Lost(_) | Disposition::Unsampled => None,
         };
-        let chunk = ChunkState::new(session, Some(step), disposition, size.new_tokens);
+        let counters = has_permit.then(|| session.read_counters());
+        let chunk = ChunkState::new(session, Some(step), disposition, counters, size.new_tokens);
         let mut buffer = SpanBuffer::take();
         buffer.context =
             SpanContext::in_chunk(chunk, Inherited { stream: self.stream, ..Inherited::default() });

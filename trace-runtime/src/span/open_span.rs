@@ -74,7 +74,7 @@ fn end(mut boxed: Box<SpanBuffer>, failed: bool) {
         return end_root_or_cuda(boxed);
     }
     if buffer.is_admitted {
-        channel.send_span(buffer.message.as_host_span(), false);
+        channel.send_span(buffer.message.as_host_span());
     }
     boxed.recycle();
 }
@@ -85,6 +85,9 @@ fn end_root_or_cuda(mut boxed: Box<SpanBuffer>) {
     let record = buffer.message.record();
     let Some((chunk, _)) = buffer.context.chunk_and_inherited() else { return };
     let timers = &chunk.session.timers;
+    if let Some(start) = chunk.counters_at_start.as_ref().filter(|_| record.is_chunk_total) {
+        chunk.session.describe_chunk(start, |name, value| buffer.message.push_field(name, value));
+    }
     let body = buffer.message.body();
     // With `None` there is nothing to send from here: a poller has the span, or it gets no row.
     let timing = match buffer.cuda.take() {
@@ -96,7 +99,11 @@ fn end_root_or_cuda(mut boxed: Box<SpanBuffer>) {
             if buffer.is_root {
                 timers.warn_if_streams_are_missing();
             }
-            chunk.channel.send_span(buffer.message.as_host_span(), record.is_chunk_total);
+            if record.is_chunk_total {
+                chunk.channel.send_timed_span(&record, &Timing::Host, body);
+            } else {
+                chunk.channel.send_span(buffer.message.as_host_span());
+            }
         }
         Some(timing) => {
             if matches!(timing, Timing::Captured) {

@@ -68,6 +68,7 @@ pub fn watch(outer: Option<&SpanContext>, phase: &str, is_startup: bool) -> Opti
     let session = registry::session(SpanContext::recorder_of(outer)?)?;
     if phase == CHUNK_SKIPPED {
         session.set_recorded_step(None);
+        session.count_unrecorded_step();
     }
     Some(mark(session, phase, outer.and_then(|outer| outer.inherited.parent_slot), is_startup))
 }

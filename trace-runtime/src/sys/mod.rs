@@ -9,6 +9,7 @@ pub(crate) mod mapping;
 pub(crate) mod permits;
 pub(crate) mod queue;
 pub(crate) mod thread;
+pub(crate) mod thread_usage;
 pub(crate) mod wait;
 pub(crate) mod warning;
 pub(crate) mod worker;

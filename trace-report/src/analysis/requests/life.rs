@@ -8,27 +8,27 @@ use super::timeline::{Replica, Timeline};
 use crate::model::control::RequestRow;
 use crate::model::{Member, Recording, Trace};
 
-pub(super) struct Lives<'a> {
+pub(crate) struct Lives<'a> {
     /// In order of starting.
-    pub(super) all: Vec<Life<'a>>,
+    pub(crate) all: Vec<Life<'a>>,
     /// The events that some request has. The engine may not record the others at all.
     recorded_events: Vec<RequestEvent>,
-    pub(super) has_lost_rows: bool,
+    pub(crate) has_lost_rows: bool,
 }
 
 #[derive(Default)]
-pub(super) struct Life<'a> {
-    pub(super) id: &'a str,
-    pub(super) aliases: Vec<&'a str>,
+pub(crate) struct Life<'a> {
+    pub(crate) id: &'a str,
+    pub(crate) aliases: Vec<&'a str>,
     /// In order of time, as the pieces are.
-    pub(super) events: Vec<(u64, RequestEvent)>,
-    pub(super) pieces: Vec<Piece>,
-    pub(super) prompt_tokens: Option<u64>,
-    pub(super) cached_tokens: Option<u64>,
+    pub(crate) events: Vec<(u64, RequestEvent)>,
+    pub(crate) pieces: Vec<Piece>,
+    pub(crate) prompt_tokens: Option<u64>,
+    pub(crate) cached_tokens: Option<u64>,
     /// That of the process which recorded its arrival.
-    pub(super) front_end: Option<&'a Recording>,
+    pub(crate) front_end: Option<&'a Recording>,
     /// How many more times that process saw the id arrive while it was in use.
-    pub(super) further_uses: usize,
+    pub(crate) further_uses: usize,
     /// Counted as events come, so that a long life need not be searched for them.
     first_tokens: usize,
     endings: usize,
@@ -36,13 +36,13 @@ pub(super) struct Life<'a> {
 }
 
 /// A request's part in one batch.
-pub(super) struct Piece {
+pub(crate) struct Piece {
     /// An index into the timeline's batches, whose times these are.
-    pub(super) batch: usize,
-    pub(super) start_ns: u64,
-    pub(super) end_ns: Option<u64>,
-    pub(super) prefix_tokens: u64,
-    pub(super) new_tokens: u64,
+    pub(crate) batch: usize,
+    pub(crate) start_ns: u64,
+    pub(crate) end_ns: Option<u64>,
+    pub(crate) prefix_tokens: u64,
+    pub(crate) new_tokens: u64,
 }
 
 enum Sighting<'a> {
@@ -51,7 +51,7 @@ enum Sighting<'a> {
 }
 
 impl<'a> Lives<'a> {
-    pub(super) fn new(trace: &'a Trace, timeline: &Timeline<'a>) -> Self {
+    pub(crate) fn new(trace: &'a Trace, timeline: &Timeline<'a>) -> Self {
         let mut lives = Self { all: Vec::new(), recorded_events: Vec::new(), has_lost_rows: false };
         let mut sightings = Vec::new();
         let mut first_ranks = HashMap::default();
@@ -102,7 +102,7 @@ impl<'a> Lives<'a> {
         lives
     }
 
-    pub(super) fn records(&self, event: RequestEvent) -> bool {
+    pub(crate) fn records(&self, event: RequestEvent) -> bool {
         self.recorded_events.contains(&event)
     }
 }
@@ -159,22 +159,22 @@ impl<'a> Life<'a> {
         }
     }
 
-    pub(super) fn start_ns(&self) -> u64 {
+    pub(crate) fn start_ns(&self) -> u64 {
         let first_event = self.events.first().map(|&(at_ns, _)| at_ns);
         first_event.into_iter().chain(self.pieces.first().map(|piece| piece.start_ns)).min().unwrap_or(0)
     }
 
     /// When it first happened.
-    pub(super) fn time_of(&self, wanted: RequestEvent) -> Option<u64> {
+    pub(crate) fn time_of(&self, wanted: RequestEvent) -> Option<u64> {
         self.events.iter().find(|(_, event)| *event == wanted).map(|&(at_ns, _)| at_ns)
     }
 
-    pub(super) fn end(&self) -> Option<(u64, RequestEvent)> {
+    pub(crate) fn end(&self) -> Option<(u64, RequestEvent)> {
         self.first_ending
     }
 
     /// Whether the chunks that had ended by then hold its whole prompt. `None` if its length is not known.
-    pub(super) fn is_prefilled_by(&self, at_ns: u64) -> Option<bool> {
+    pub(crate) fn is_prefilled_by(&self, at_ns: u64) -> Option<bool> {
         let ended = self.pieces.iter().filter(|piece| piece.end_ns.is_some_and(|end_ns| end_ns <= at_ns));
         match ended.map(Piece::end_tokens).max() {
             Some(reached) => Some(reached >= self.prompt_tokens?),
@@ -183,12 +183,12 @@ impl<'a> Life<'a> {
     }
 
     /// `None` if it has no chunk.
-    pub(super) fn replica(&self, timeline: &Timeline<'_>) -> Option<Replica> {
+    pub(crate) fn replica(&self, timeline: &Timeline<'_>) -> Option<Replica> {
         self.pieces.first().map(|piece| timeline.batches[piece.batch].replica)
     }
 
     /// Their times. Several ranks may record one, so the next counts only once the request has run again.
-    pub(super) fn preemptions(&self) -> Vec<u64> {
+    pub(crate) fn preemptions(&self) -> Vec<u64> {
         let mut times: Vec<u64> = Vec::new();
         let mut is_scheduled = true;
         for &(at_ns, event) in &self.events {
@@ -206,14 +206,14 @@ impl<'a> Life<'a> {
     }
 
     /// Those that started by then.
-    pub(super) fn pieces_until(&self, end_ns: u64) -> &[Piece] {
+    pub(crate) fn pieces_until(&self, end_ns: u64) -> &[Piece] {
         &self.pieces[..self.pieces.partition_point(|piece| piece.start_ns <= end_ns)]
     }
 }
 
 impl Piece {
     /// The length of the context after it.
-    pub(super) fn end_tokens(&self) -> u64 {
+    pub(crate) fn end_tokens(&self) -> u64 {
         self.prefix_tokens.saturating_add(self.new_tokens)
     }
 }

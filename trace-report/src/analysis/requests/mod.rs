@@ -5,11 +5,11 @@
 //! is over all requests.
 
 mod blame;
-mod life;
+pub(crate) mod life;
 mod parts;
 pub(crate) mod summary;
-mod timeline;
-mod tokens;
+pub(crate) mod timeline;
+pub(crate) mod tokens;
 
 use jiff::Timestamp;
 use serde::Serialize;

@@ -12,45 +12,39 @@ use crate::model::time::timestamp;
 use crate::model::{Chunk, Recording, Trace};
 
 /// A position in the data-parallel group, if there is one.
-pub(super) type Replica = Option<u32>;
+pub(crate) type Replica = Option<u32>;
 
-pub(super) struct Timeline<'a> {
+pub(crate) struct Timeline<'a> {
     /// In the order of the batches that it was made from.
-    pub(super) batches: Vec<TimedBatch<'a>>,
-    pub(super) replicas: BTreeMap<Replica, Activity>,
-    pub(super) crosses_hosts: bool,
+    pub(crate) batches: Vec<TimedBatch<'a>>,
+    pub(crate) replicas: BTreeMap<Replica, Activity>,
+    pub(crate) crosses_hosts: bool,
     /// Whether some rank sampled, paused or lost chunks.
-    pub(super) leaves_out_chunks: bool,
+    pub(crate) leaves_out_chunks: bool,
     /// What turns each monotonic clock's times into Unix times.
     offsets_ns: BTreeMap<Option<&'a str>, u64>,
 }
 
-pub(super) struct TimedBatch<'a> {
-    pub(super) chunk: &'a Chunk,
-    pub(super) replica: Replica,
-    pub(super) start_ns: u64,
+pub(crate) struct TimedBatch<'a> {
+    pub(crate) chunk: &'a Chunk,
+    pub(crate) replica: Replica,
+    pub(crate) start_ns: u64,
     /// `None` if no rank has its total.
-    pub(super) end_ns: Option<u64>,
+    pub(crate) end_ns: Option<u64>,
     /// Whether no rank is missing that may have worked on it for longer.
-    pub(super) has_every_rank: bool,
+    pub(crate) has_every_rank: bool,
 }
 
 /// What is known of one replica's work.
-pub(super) struct Activity {
+pub(crate) struct Activity {
     /// Indices into the timeline's batches.
-    pub(super) batches: IntervalTree<u64, usize>,
+    pub(crate) batches: IntervalTree<u64, usize>,
     /// Where chunks may have run that were not recorded.
     blind_spots: IntervalTree<u64, ()>,
 }
 
-/// The processes of one boot share their monotonic clock. Release one named only the host.
-fn clock_of(recording: &Recording) -> Option<&str> {
-    let open = recording.open.as_ref()?;
-    open.pt_boot.as_deref().or(open.host.as_deref())
-}
-
 impl<'a> Timeline<'a> {
-    pub(super) fn new(trace: &'a Trace, batches: &[Batch<'a>]) -> Self {
+    pub(crate) fn new(trace: &'a Trace, batches: &[Batch<'a>]) -> Self {
         let mut timeline = Self {
             batches: Vec::new(),
             replicas: BTreeMap::new(),
@@ -60,15 +54,15 @@ impl<'a> Timeline<'a> {
         };
         for recording in trace.all_recordings() {
             if let Some(offset_ns) = recording.unix_offset_ns {
-                timeline.offsets_ns.entry(clock_of(recording)).or_insert(offset_ns);
+                timeline.offsets_ns.entry(recording.clock()).or_insert(offset_ns);
             }
         }
         let first_with_requests = trace.all_recordings().find(|recording| !recording.requests.is_empty());
-        let home_clock = first_with_requests.or(trace.recordings.first()).and_then(clock_of);
+        let home_clock = first_with_requests.or(trace.recordings.first()).and_then(Recording::clock);
         let whole_replicas = whole_replicas(trace);
         for batch in batches {
             let parts = parts_to_time(batch, home_clock);
-            timeline.crosses_hosts |= parts.iter().any(|part| clock_of(part.recording) != home_clock);
+            timeline.crosses_hosts |= parts.iter().any(|part| part.recording.clock() != home_clock);
             timeline.batches.push(timeline.timed(batch, &parts, whole_replicas.contains(&batch.replica())));
         }
         for replica in BTreeSet::from_iter(trace.recordings.iter().map(Recording::replica)) {
@@ -77,18 +71,18 @@ impl<'a> Timeline<'a> {
         timeline
     }
 
-    pub(super) fn place(&self, recording: &Recording, host_ns: u64) -> u64 {
+    pub(crate) fn place(&self, recording: &Recording, host_ns: u64) -> u64 {
         // Flat rows name no host, so each rank may be on its own.
-        let shared = clock_of(recording).and_then(|clock| self.offsets_ns.get(&Some(clock)).copied());
+        let shared = recording.clock().and_then(|clock| self.offsets_ns.get(&Some(clock)).copied());
         host_ns.wrapping_add(shared.or(recording.unix_offset_ns).unwrap_or(0))
     }
 
-    pub(super) fn time_of_day(&self, ns: u64) -> Option<Timestamp> {
+    pub(crate) fn time_of_day(&self, ns: u64) -> Option<Timestamp> {
         timestamp(ns).filter(|_| !self.offsets_ns.is_empty())
     }
 
     /// Whether every chunk that ran in this time, or touches it, was recorded. With no replica, all are meant.
-    pub(super) fn saw_all(&self, replica: Option<Replica>, during: &Range<u64>) -> bool {
+    pub(crate) fn saw_all(&self, replica: Option<Replica>, during: &Range<u64>) -> bool {
         let widened = during.start.saturating_sub(1)..during.end.saturating_add(1);
         let mut meant =
             self.replicas.iter().filter(|(own, _)| replica.is_none_or(|replica| replica == **own));
@@ -175,7 +169,7 @@ fn whole_replicas(trace: &Trace) -> BTreeSet<Replica> {
 
 /// Another host's wall clock may be off, so its ranks count only where they run a stage that this host lacks.
 fn parts_to_time<'a>(batch: &Batch<'a>, home_clock: Option<&str>) -> Vec<Part<'a>> {
-    let is_home = |part: &Part<'_>| clock_of(part.recording) == home_clock;
+    let is_home = |part: &Part<'_>| part.recording.clock() == home_clock;
     let home_stages: BTreeSet<_> =
         batch.parts.iter().filter(|part| is_home(part)).map(|part| part.recording.pipeline_stage()).collect();
     let is_needed =

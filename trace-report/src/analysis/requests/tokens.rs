@@ -1,14 +1,14 @@
 //! Counts a request's cached, computed and recomputed tokens, and estimates what the uncached ones cost.
 
-use glam::DVec3;
+use glam::DVec4;
 use trace_runtime::RequestEvent::{FirstToken, WaitingForKv};
 
 use super::life::{Life, Piece};
 use super::milliseconds;
 use super::parts::Division;
 use super::timeline::Timeline;
-use crate::analysis::regression::Model;
-use crate::analysis::samples::MAX_REPORT_SAMPLES;
+use crate::analysis::cost::regression::Model;
+use crate::analysis::cost::{MAX_REPORT_SAMPLES, Point, some_of};
 
 #[derive(Default)]
 pub(super) struct Tokens {
@@ -43,15 +43,18 @@ fn new_tokens(pieces: &[Piece]) -> u64 {
     pieces.iter().map(|piece| piece.new_tokens).fold(0, u64::saturating_add)
 }
 
-/// Those that the request had had before, computed or cached.
 fn repeated_tokens(pieces: &[Piece]) -> u64 {
+    repeated_in_each(pieces).fold(0, u64::saturating_add)
+}
+
+/// For each piece, its tokens that the request had had before, computed or cached.
+pub(crate) fn repeated_in_each(pieces: &[Piece]) -> impl Iterator<Item = u64> {
     let mut had = pieces.first().map_or(0, |piece| piece.prefix_tokens);
-    let mut repeated = 0u64;
-    for piece in pieces {
-        repeated = repeated.saturating_add(had.min(piece.end_tokens()).saturating_sub(piece.prefix_tokens));
+    pieces.iter().map(move |piece| {
+        let repeated = had.min(piece.end_tokens()).saturating_sub(piece.prefix_tokens);
         had = had.max(piece.end_tokens());
-    }
-    repeated
+        repeated
+    })
 }
 
 fn recomputed(life: &Life<'_>, division: &Division, timeline: &Timeline<'_>) -> Option<u64> {
@@ -79,13 +82,13 @@ impl CostModel {
     /// `None` with too few batches.
     pub(super) fn fit(timeline: &Timeline<'_>) -> Option<Self> {
         let usable = timeline.batches.iter().filter(|batch| !batch.chunk.has_failed);
-        let times = usable.filter_map(|batch| {
-            Some((batch.chunk.shape, milliseconds(batch.end_ns?.saturating_sub(batch.start_ns))))
+        let points = usable.filter_map(|batch| {
+            let ms = milliseconds(batch.end_ns?.saturating_sub(batch.start_ns));
+            Some(Point { shape: batch.chunk.shape, path: 0, ms })
         });
-        let chosen = fastrand::Rng::with_seed(1).choose_multiple(times, MAX_REPORT_SAMPLES);
-        let (shapes, times): (Vec<_>, Vec<_>) = chosen.into_iter().unzip();
-        let largest_chunk_tokens = shapes.iter().map(|shape| shape.tokens).fold(1.0, f64::max);
-        Some(Self { model: Model::fit(&shapes, &times)?, largest_chunk_tokens })
+        let points = some_of(points, MAX_REPORT_SAMPLES);
+        let largest_chunk_tokens = points.iter().map(|point| point.shape.tokens).fold(1.0, f64::max);
+        Some(Self { model: Model::of_points(&points)?, largest_chunk_tokens })
     }
 
     /// Even a prompt that is all cached takes a chunk of one token.
@@ -94,7 +97,8 @@ impl CostModel {
         let computed = tokens.computed? as f64;
         let missed = (computed - 1.0).max(0.0);
         let further_chunks = (missed / self.largest_chunk_tokens).floor();
-        let terms = DVec3::new(further_chunks, missed, missed * (cached + missed / 2.0));
+        let context = cached + missed / 2.0;
+        let terms = DVec4::new(further_chunks, missed, missed * context, further_chunks * context);
         Some(self.model.estimate(terms).value).filter(|ms| *ms >= 0.0)
     }
 }

@@ -1,5 +1,6 @@
 //! Formats messages as rows, and accounts for every span as written, lost or skipped.
 
+mod evidence;
 mod gaps;
 mod lineage;
 mod members;
@@ -9,7 +10,7 @@ mod preamble;
 mod requests;
 mod totals;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use crate::channel::{Channel, Omission};
 use crate::flight::Gauge;
@@ -46,6 +47,8 @@ pub(super) struct Rows<'a> {
     next_drop_report_ns: u64,
     compiled_away_count: usize,
     clocks: HashMap<i32, PublishedClock>,
+    /// The members of the unsampled chunks whose totals are yet to come, by step.
+    unsampled: BTreeMap<u64, Vec<Member>>,
 }
 
 /// The end of a `trace.idle` row. It is as long for any time, so that it can be overwritten.
@@ -64,6 +67,7 @@ impl<'a> Rows<'a> {
             next_drop_report_ns: 0,
             compiled_away_count: 0,
             clocks: HashMap::new(),
+            unsampled: BTreeMap::new(),
         }
     }
 
@@ -88,11 +92,15 @@ impl<'a> Rows<'a> {
 
     pub(super) fn add(&mut self, message: Message<'_>) {
         match message {
+            Message::Span { record, timing, phase, fields } if record.is_chunk_total => {
+                self.add_chunk_total(&record, timing, phase, fields);
+            }
             Message::Span { record, timing, phase, fields } => self.add_span(&record, timing, phase, fields),
             Message::Note { step, parent, phase, fields } => self.add_note(step, parent, phase, fields),
             Message::ChunkBegin { step, start_ns, members, fields } => {
                 self.add_chunk_begin(step, start_ns, &members, fields);
             }
+            Message::UnsampledBegin { step, members } => self.hold_unsampled(step, members),
             Message::ChunkEnd(end) => self.add_chunk_end(&end),
             Message::Request(packed) => self.add_request(packed),
         }
@@ -100,9 +108,6 @@ impl<'a> Rows<'a> {
 
     #[inline(always)]
     fn add_span(&mut self, span: &SpanRecord, timing: Timing<'_>, phase: &str, fields: Packed<'_>) {
-        if span.is_chunk_total {
-            self.preamble.count_chunk_ending(span.step);
-        }
         match timing {
             Timing::Host => self.add_timed_span(span, None, phase, fields),
             Timing::Cuda(time) => {
