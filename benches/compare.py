@@ -19,6 +19,7 @@ BENCHMARKS = {
     "idle": recording.idle,
     "python": recording.python,
     "decode": recording.decode,
+    "evidence": recording.evidence,
     "request": recording.request,
     "row": recording.row,
     "kill": recording.kill,

@@ -95,6 +95,18 @@ def decode(rounds: int) -> None:
         show_ratio(what, pairs, "ns", peer)
 
 
+def evidence(rounds: int) -> None:
+    script = ROOT / "benches/chunk_evidence.py"
+    results = []
+    for _ in range(rounds):
+        with scratch() as folder:
+            figures = json.loads(
+                output(sys.executable, script, cwd=folder, PREFILL_TRACE=1, PREFILL_TRACE_SAMPLE=0)
+            )
+            results.append({"ours": figures, "a paused chunk": {"ns": figures["paused_ns"]}})
+    show_ratio("A chunk's total and evidence", results, "ns", "a paused chunk")
+
+
 def request(rounds: int) -> None:
     results = []
     for _ in range(rounds):

@@ -1,5 +1,6 @@
 import sys
 
+import pytest
 from support import path_of
 
 MODEL = """
@@ -91,3 +92,47 @@ def test_a_tensor_field_reads_no_values_and_the_rank_comes_from_torch_distribute
         assert not torch.cuda.is_initialized()
     """)
     assert (run.one("n")["x_bytes"], run.one("n")["rank"], run.one("trace.open")["world_size"]) == (64, 2, 4)
+
+
+def test_a_recompile_at_a_new_shape_is_named_with_its_time(work):
+    run = work.run("""
+        import time, torch
+        forward = torch.compile(lambda x: (x.sin() + 1).relu(), backend="aot_eager", dynamic=False)
+        for _ in range(2):
+            forward(torch.ones(1))
+        for step in range(40):
+            size = 2 + step // 10
+            with pt.chunk([(step, 0, 64)]), pt.span("mlp"):
+                time.sleep(0.005)
+                began = time.monotonic()
+                forward(torch.ones(size))
+                if step in (10, 20, 30):
+                    print((time.monotonic() - began) * 1e3)
+    """)
+    assert [step for step, ms in enumerate(run.column("trace.chunk", "compile_ms")) if ms] == [0, 10, 20, 30]
+    (cause,) = (cause for cause in run.report()["causes"] if cause["cause"] == "compile")
+    assert (cause["count"], cause["phase"], cause["inferred"]) == (3, None, False)
+    assert cause["ms"] == pytest.approx(sum(map(float, run.stdout.split())), rel=0.3)
+
+
+def test_a_triton_compile_is_counted_and_the_engines_own_listener_still_hears_it(work):
+    run = work.run(
+        """
+        import triton, triton.language as tl
+        from triton.backends.compiler import GPUTarget
+
+        @triton.jit
+        def fill(out, SIZE: tl.constexpr):
+            tl.store(out + tl.arange(0, SIZE), 1.0)
+
+        triton.knobs.compilation.listener = lambda times, **_: print(times.total / 1e3)
+        for step in range(3):
+            with pt.chunk([(step, 0, 64)]):
+                if step == 1:
+                    signature = {"out": "*fp32", "SIZE": "constexpr"}
+                    source = triton.compiler.ASTSource(fill, signature, {"SIZE": 64})
+                    triton.compile(source, target=GPUTarget("cuda", 90, 32))
+    """,
+        TRITON_CACHE_DIR=work.folder / "triton",
+    )
+    assert run.column("trace.chunk", "compile_ms") == [None, pytest.approx(float(run.stdout)), None]
