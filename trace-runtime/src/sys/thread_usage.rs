@@ -1,6 +1,6 @@
 //! What the kernel has counted for a thread.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fs::File;
 use std::mem::MaybeUninit;
 use std::os::unix::fs::FileExt;
@@ -27,7 +27,7 @@ impl ThreadUsage {
         Self {
             // `rusage` has CPU times too, but only as of the last tick.
             cpu_ns: read_clock(libc::CLOCK_THREAD_CPUTIME_ID),
-            run_queue_ns: run_queue_ns(),
+            run_queue_ns: usage.and_then(|usage| run_queue_ns(usage.ru_nvcsw + usage.ru_nivcsw)),
             voluntary_switches: usage.map(|usage| usage.ru_nvcsw as u64),
             involuntary_switches: usage.map(|usage| usage.ru_nivcsw as u64),
         }
@@ -48,7 +48,20 @@ fn read_clock(clock: libc::clockid_t) -> Option<u64> {
     is_read.then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
 }
 
-fn run_queue_ns() -> Option<u64> {
+/// A thread waits for a CPU only after it was switched out, so until the next switch the last answer holds.
+fn run_queue_ns(switches: libc::c_long) -> Option<u64> {
+    thread_local! {
+        static LAST: Cell<Option<(Generation, libc::c_long, u64)>> = const { Cell::new(None) };
+    }
+    if let Some((generation, earlier_switches, ns)) = LAST.get()
+        && (generation, earlier_switches) == (Generation::current(), switches)
+    {
+        return Some(ns);
+    }
+    read_run_queue_ns().inspect(|&ns| LAST.set(Some((Generation::current(), switches, ns))))
+}
+
+fn read_run_queue_ns() -> Option<u64> {
     thread_local! {
         /// Opening costs several times as much as reading. A forked child would read its parent's.
         static SCHEDSTAT: RefCell<Option<(Generation, Option<File>)>> = const { RefCell::new(None) };
