@@ -63,19 +63,19 @@ def test_a_planted_delay_is_found_in_its_layer_and_under_its_own_name(work):
         work,
         """
         blocks[2].mix.delay = 0.1
-        for _ in range(3):
+        for _ in range(8):
             logits = model(tokens)
             print(nn.CrossEntropyLoss()(logits.flatten(0, 1), tokens.flatten()).item())
     """,
     )
-    assert on.warnings == [] and shapes(on) == [[12, 12]] * 3
+    assert on.warnings == [] and shapes(on) == [[12, 12]] * 8
     report = on.report()
     assert (report["problems"], report["setup"]["model"]) == ([], "Model")
     for layer in report["by_layer"]:
         assert {phase["phase"] for phase in layer["phases"]} == {"layer", "before", "mix", "widen"}
-    assert on.column("layer", "layer") == [0, 1, 2, 3] * 3 and on.parents("head") == ["chunk.total"] * 3
+    assert on.column("layer", "layer") == [0, 1, 2, 3] * 8 and on.parents("head") == ["chunk.total"] * 8
     (slow,) = (finding["text"] for finding in report["findings"] if finding["kind"] == "slow_layer")
-    assert slow.startswith("Layer 2 is slow") and " in mix," in slow
+    assert slow.startswith("Layer 2 is slow") and " in mix as " in slow
 
 
 def test_pytorchs_own_models_and_one_with_no_blocks(work):
