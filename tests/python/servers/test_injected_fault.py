@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,8 @@ from support import rows_in
 from traffic import Exchange, send, tokens
 
 PROMPTS, PROMPT_TOKENS = 8, 3 * server.TOKEN_BUDGET
-# A shared machine has these of its own. Any other cause would be false.
+FIRST_WARM_STEP = 3
+# A shared machine has these of its own.
 MACHINES_OWN = {"cpu_contention", "slow_chunk"}
 
 
@@ -20,6 +22,25 @@ def serve_prompts(running, name):
     """Returns the client's time to each first token, added up."""
     prompts = [tokens(f"{name}{number}", PROMPT_TOKENS) for number in range(PROMPTS)]
     return sum(send(running.port, Exchange(name), prompt, 1).ttft_ms for prompt in prompts)
+
+
+def waited_for_ms(rank, rows):
+    """How much longer the other rank spent in collectives, over the steps in which it did."""
+    by_step = Counter()
+    for row in rows:
+        if row["phase"].startswith("collective."):
+            by_step[row["step"]] += -row["wall_ms"] if row["rank"] == rank else row["wall_ms"]
+    return sum(ms for ms in by_step.values() if ms > 0)
+
+
+def assert_none_is_false(causes, rows):
+    for cause in causes:
+        if cause["cause"] == "slow_rank":
+            # One virtual core can be slower than the other. Then the other rank must have waited that long.
+            [rank] = cause["ranks"]
+            assert cause["ms"] <= 1.25 * waited_for_ms(rank, rows), cause
+        else:
+            assert cause["cause"] in MACHINES_OWN, cause
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="each rank needs a core")
@@ -42,12 +63,13 @@ def test_a_rival_on_one_ranks_core_is_named_and_nothing_false_is(tmp_path):
                 rival.kill()
         running.press_ctrl_c()
 
-    last_step = max(row["step"] for row in rows_in(running.traces) if row["phase"] == "chunk.total")
-    before = running.report(f"--step=3-{last_step - 3 * PROMPTS}")["causes"]
-    assert {cause["cause"] for cause in before} <= MACHINES_OWN
+    rows = [row for row in rows_in(running.traces) if row.get("step", 0) >= FIRST_WARM_STEP]
+    last_alone = max(row["step"] for row in rows if row["phase"] == "chunk.total") - 3 * PROMPTS
+    before = running.report(f"--step={FIRST_WARM_STEP}-{last_alone}")["causes"]
+    assert_none_is_false(before, [row for row in rows if row["step"] <= last_alone])
     assert sum(cause["ms"] for cause in before) < (crowded_ms - alone_ms) / 2
 
-    top, *others = running.report("--skip-warmup=3")["causes"]
+    top, *others = running.report(f"--skip-warmup={FIRST_WARM_STEP}")["causes"]
     assert (top["cause"], top["ranks"], top["phase"]) == ("cpu_contention", [1], None)
     assert top["ms"] == pytest.approx(crowded_ms - alone_ms, rel=0.5)
-    assert {cause["cause"] for cause in others} <= MACHINES_OWN
+    assert_none_is_false(others, rows)
