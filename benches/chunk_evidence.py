@@ -49,4 +49,4 @@ if __name__ == "__main__":
         threading.Thread(target=threading.Event().wait, daemon=True).start()
     turns = [turn(number) for number in range(1, TURNS + 1)]
     added, paused = (statistics.median(arm) for arm in zip(*turns, strict=True))
-    print(json.dumps({"ns": added, "paused_ns": paused}))
+    print(json.dumps({"ns": added, "paused_ns": paused, "rows": TURNS * BURSTS * BURST}))

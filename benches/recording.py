@@ -103,6 +103,9 @@ def evidence(rounds: int) -> None:
             figures = json.loads(
                 output(sys.executable, script, cwd=folder, PREFILL_TRACE=1, PREFILL_TRACE_SAMPLE=0)
             )
+            (file,) = (folder / "prefill-traces").glob("*.jsonl")
+            if file.read_text().count('"cpu_ms"') != figures["rows"]:
+                raise SystemExit("not every chunk's evidence was written")
             results.append({"ours": figures, "a paused chunk": {"ns": figures["paused_ns"]}})
     show_ratio("A chunk's total and evidence", results, "ns", "a paused chunk")
 
