@@ -53,7 +53,8 @@ def build_trees() -> None:
         Path("off", path).parent.mkdir(parents=True)
         Path("off", path).write_text(text)
     entries = re.split(r"(?m)^(?=\[\[)", output("overlay-builder", "recipes", "vllm"))
-    # The stand-in has no preemption, KV wait or abort. The caller counts the rows, so no other probe can go missing.
+    # The stand-in has no preemption, KV wait or abort.
+    # The caller counts the rows, so no other probe can go missing unseen.
     requests = "".join(f"{entry}optional = true\n" for entry in entries if entry.startswith("[[request]]"))
     Path("recipe.toml").write_text(f'name = "requests"\npackage = "vllm"\n{requests}')
     output("overlay-builder", "build", "--recipe=recipe.toml", "--source=off", "--out=on", "--on")
