@@ -4,6 +4,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 export PREFILL_TRACE_TEST_CACHE="${PREFILL_TRACE_TEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/prefill-trace-tests}"
 export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$PREFILL_TRACE_TEST_CACHE/target}"
 mkdir -p "$PREFILL_TRACE_TEST_CACHE"
+# Many images set this, and each test would then compile the downloaded engine's source again.
+unset PYTHONDONTWRITEBYTECODE
 
 # Puts the Python environment NAME first on PATH. It holds only what the requirements files list: it
 # is made again when they change, so a package that is no longer listed cannot hide a missing one.
