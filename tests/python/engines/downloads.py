@@ -1,5 +1,6 @@
 """Fetches other projects' sources into the cache, once."""
 
+import fcntl
 import os
 import shutil
 import sys
@@ -14,10 +15,13 @@ from support import command
 
 def _cached(name, fill):
     folder = CACHE / "sources" / name
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            fill(Path(scratch)).rename(folder)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    # Two tests that run at once may want the same source.
+    with folder.with_name(f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+                fill(Path(scratch)).rename(folder)
     return folder
 
 

@@ -58,6 +58,7 @@ def shapes(run):
     return [[member["new_tokens"] for member in members] for members in run.column("chunk.begin", "members")]
 
 
+@pytest.mark.alone
 def test_a_planted_delay_is_found_in_its_layer_and_under_its_own_name(work):
     on = off_and_on(
         work,

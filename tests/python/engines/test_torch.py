@@ -94,6 +94,7 @@ def test_a_tensor_field_reads_no_values_and_the_rank_comes_from_torch_distribute
     assert (run.one("n")["x_bytes"], run.one("n")["rank"], run.one("trace.open")["world_size"]) == (64, 2, 4)
 
 
+@pytest.mark.alone
 def test_a_recompile_at_a_new_shape_is_named_with_its_time(work):
     run = work.run("""
         import time, torch

@@ -45,6 +45,7 @@ def test_ab_finds_the_output_identical(work):
     assert found["outputs_identical"] and not any(run["trace_problems"] for run in found["runs"])
 
 
+@pytest.mark.alone
 def test_phase_totals_agree_with_torch_profiler(work):
     source = downloads.wheel("transformers", "5.23.0")
     script = Path(__file__).with_name("profile_transformers.py")

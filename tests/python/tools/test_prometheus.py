@@ -4,9 +4,12 @@ import re
 import signal
 import subprocess
 
+import pytest
 from recorded import need
 from support import ROOT, command
 from workers import eventually, kill_together
+
+pytestmark = pytest.mark.alone
 
 
 def test_the_textfile_is_kept_up_to_date_is_bounded_and_passes_promtool(work):
