@@ -95,32 +95,30 @@ def decode(rounds: int) -> None:
         show_ratio(what, pairs, "ns", peer)
 
 
+def with_all_rows_written(script: str, marker: str, **variables: object) -> Figures:
+    """Runs a traced script. Its trace must have `marker` once for each row that it says it made."""
+    with scratch() as folder:
+        printed = output(sys.executable, ROOT / "benches" / script, cwd=folder, PREFILL_TRACE=1, **variables)
+        figures: Figures = json.loads(printed)
+        (file,) = (folder / "prefill-traces").glob("*.jsonl")
+        if file.read_text().count(marker) != figures["rows"]:
+            raise SystemExit(f"{script} did not write every row with {marker}")
+    return figures
+
+
 def evidence(rounds: int) -> None:
-    script = ROOT / "benches/chunk_evidence.py"
     results = []
     for _ in range(rounds):
-        with scratch() as folder:
-            figures = json.loads(
-                output(sys.executable, script, cwd=folder, PREFILL_TRACE=1, PREFILL_TRACE_SAMPLE=0)
-            )
-            (file,) = (folder / "prefill-traces").glob("*.jsonl")
-            if file.read_text().count('"cpu_ms"') != figures["rows"]:
-                raise SystemExit("not every chunk's evidence was written")
-            results.append({"ours": figures, "a paused chunk": {"ns": figures["paused_ns"]}})
+        figures = with_all_rows_written("chunk_evidence.py", '"cpu_ms"', PREFILL_TRACE_SAMPLE=0)
+        results.append({"ours": figures, "a paused chunk": {"ns": figures["paused_ns"]}})
     show_ratio("A chunk's total and evidence", results, "ns", "a paused chunk")
 
 
 def request(rounds: int) -> None:
     results = []
     for _ in range(rounds):
-        with scratch() as folder:
-            figures = json.loads(
-                output(sys.executable, ROOT / "benches/request_rows.py", cwd=folder, PREFILL_TRACE=1)
-            )
-            (file,) = (folder / "prefill-traces").glob("*.jsonl")
-            if file.read_text().count('"trace.request"') != figures["rows"]:
-                raise SystemExit("not every request row was written")
-            results.append({"ours": figures, "viztracer": {"ns": figures["peer_ns"]}})
+        figures = with_all_rows_written("request_rows.py", '"trace.request"')
+        results.append({"ours": figures, "viztracer": {"ns": figures["peer_ns"]}})
     show_ratio("A request's five rows", results, "ns", "viztracer")
 
 
