@@ -87,7 +87,7 @@ pub mod __private {
     pub use crate::read::{read_trace, read_whole_run};
     pub use crate::requests::{all_requests, read_requests};
     pub use crate::runs::catalog::written_by_descendants;
-    pub use crate::source::{Disk, PathInfo, PathKind, Source};
+    pub use crate::source::{Disk, FilePart, PathInfo, PathKind, Source};
     pub use crate::statistics::{median, percentile, t_quantile};
     pub use crate::watch::{list_runs, read_status};
 }

@@ -2,11 +2,12 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use trace_runtime::__private::{FlightSnapshot, is_held};
 
-use super::{PathInfo, PathKind, Source};
+use super::{FilePart, PathInfo, PathKind, Source};
 
 /// This machine's file system.
 pub struct Disk;
@@ -40,6 +41,13 @@ impl Source for Disk {
         // A live file grows while it is read.
         file.take(2 * bytes).read_to_end(&mut tail)?;
         Ok(tail)
+    }
+
+    fn range(&self, file: &Path, range: Range<u64>) -> io::Result<FilePart> {
+        let mut file = File::open(file)?;
+        let file_length = file.metadata()?.len();
+        file.seek(SeekFrom::Start(range.start.min(file_length)))?;
+        Ok(FilePart { bytes: Box::new(file.take(range.end.saturating_sub(range.start))), file_length })
     }
 
     fn ring(&self, file: &Path) -> io::Result<FlightSnapshot> {

@@ -7,6 +7,7 @@ mod disk;
 mod files;
 
 use std::io::{self, Read};
+use std::ops::Range;
 use std::panic::RefUnwindSafe;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -31,6 +32,13 @@ pub trait Source: Send + Sync + RefUnwindSafe {
     /// About the last `bytes` of those.
     fn tail(&self, file: &Path, bytes: u64) -> io::Result<Vec<u8>>;
 
+    /// The stored bytes in `range`, which is not empty. Those past the file's end are left out, even if that is all.
+    ///
+    /// A source that answers `Unsupported`, as the default does, has its files read whole.
+    fn range(&self, _file: &Path, _range: Range<u64>) -> io::Result<FilePart> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     /// A flight ring as it is now.
     fn ring(&self, file: &Path) -> io::Result<FlightSnapshot>;
 
@@ -41,6 +49,14 @@ pub trait Source: Send + Sync + RefUnwindSafe {
     fn canonical(&self, file: &Path) -> PathBuf {
         file.into()
     }
+}
+
+/// Some of a file's bytes.
+pub struct FilePart {
+    /// The bytes, which may be many.
+    pub bytes: Box<dyn Read + Send>,
+    /// The length of the whole file.
+    pub file_length: u64,
 }
 
 /// What a source knows of a path.
