@@ -20,6 +20,8 @@
 //! |---|---|
 //! | `judge` | Decides what stands out in an answer, and who is to blame |
 //! | `report`, `requests`, `fit`, `diff`, `export`, `watch` | The answers, one for each command |
+//! | `stream` | Selects rows line by line, for the service |
+//! | `spelling` | Parses the values of filters |
 //! | `analysis` | Measures a trace: problems, batches, requests, phases, collectives, cost models, causes |
 //! | `read` | Turns files into a trace |
 //! | `runs` | Tells the runs in a folder apart, and how each process ended |
@@ -43,7 +45,9 @@ mod requests;
 mod row;
 mod runs;
 mod source;
+mod spelling;
 mod statistics;
+mod stream;
 mod watch;
 
 pub use analysis::causes::slow_chunks::SlowChunk;
@@ -89,5 +93,13 @@ pub mod __private {
     pub use crate::runs::catalog::written_by_descendants;
     pub use crate::source::{Disk, FilePart, PathInfo, PathKind, Source};
     pub use crate::statistics::{median, percentile, t_quantile};
-    pub use crate::watch::{list_runs, read_status};
+    pub use crate::stream::{
+        MAX_LINE_BYTES, RowFilter, for_each_block, may_be_a_trace, may_have_rows_since, trace_files_now,
+    };
+    pub use crate::watch::{STALL_AFTER, list_runs, read_status};
+
+    /// The values of filters, as people type them.
+    pub mod spelling {
+        pub use crate::spelling::{amount, range, time, window};
+    }
 }

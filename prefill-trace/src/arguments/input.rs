@@ -77,10 +77,13 @@ impl RequestFilters {
         let mut filter = Filter::default();
         filter.skip_warmup = self.skip_warmup;
         filter.request = self.request.clone();
-        filter.key = std::env::var_os("PREFILL_TRACE_KEY")
-            .filter(|key| !key.is_empty())
-            .map(|key| key.into_encoded_bytes());
+        filter.key = engine_key();
         filter.window = self.times.window()?;
         Ok(filter)
     }
+}
+
+/// What the engine hashed request ids with.
+pub(crate) fn engine_key() -> Option<Vec<u8>> {
+    std::env::var_os("PREFILL_TRACE_KEY").filter(|key| !key.is_empty()).map(|key| key.into_encoded_bytes())
 }

@@ -22,14 +22,23 @@ pub(crate) struct Options {
     filters: Filters,
 }
 
-pub(super) fn run(options: &Options) -> Result<Answer> {
-    #[derive(Serialize)]
-    struct WithFindings<'a> {
-        findings: Vec<present::WordedFinding>,
-        #[serde(flatten)]
-        report: &'a Report,
+/// What `--json` prints.
+#[derive(Serialize)]
+pub(super) struct WithFindings<'a> {
+    findings: Vec<present::WordedFinding>,
+    #[serde(flatten)]
+    report: &'a Report,
+}
+
+impl<'a> WithFindings<'a> {
+    pub(super) fn new(report: &'a Report) -> Self {
+        Self { findings: present::findings(report), report }
     }
+}
+
+pub(super) fn run(options: &Options) -> Result<Answer> {
     let report = options.input.read(&options.filters)?.report();
-    let data = WithFindings { findings: present::findings(&report), report: &report };
-    Answer::new(&data, options.json, || present::report(&report, options.by).to_string())
+    Answer::new(&WithFindings::new(&report), options.json, || {
+        present::report(&report, options.by).to_string()
+    })
 }

@@ -14,7 +14,7 @@ use crate::row::{Body, Row, parse};
 use crate::source::{Blocks, Source, lines};
 
 /// Their hashes. A pipe can be read only once, and is passed over.
-pub(super) fn aliased_requests(source: &dyn Source, files: &[PathBuf], filter: &Filter) -> Vec<String> {
+pub(crate) fn aliased_requests(source: &dyn Source, files: &[PathBuf], filter: &Filter) -> Vec<String> {
     let Some(mut followed) = filter.followed(DEFAULT_RUN) else { return Vec::new() };
     let finders = [phase::TRACE_OPEN, key::ALIASES].map(Finder::new);
     let is_of_use = |text: &&[u8]| finders.iter().any(|finder| finder.find(text).is_some());

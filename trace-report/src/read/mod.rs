@@ -5,7 +5,7 @@
 //! `span_tree`. `by_run` then sorts the recordings into runs.
 
 mod aggregate;
-mod aliases;
+pub(crate) mod aliases;
 mod by_run;
 mod detailed;
 mod flat;

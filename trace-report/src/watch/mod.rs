@@ -19,7 +19,7 @@ use crate::runs::launch::{Launch, launches};
 use crate::runs::{choice, tail};
 use crate::source::{Disk, Source};
 pub use rank::{RankState, RankStatus, StuckOn};
-pub use runs::{Run, list_runs};
+pub use runs::{Run, STALL_AFTER, list_runs};
 use servers::Server;
 use suspects::Blame;
 

@@ -17,7 +17,7 @@ use crate::runs::life::Ending;
 use crate::source::{Disk, Source};
 
 /// The default of `watch`.
-const STALL_AFTER: Duration = Duration::from_secs(30);
+pub const STALL_AFTER: Duration = Duration::from_secs(30);
 
 /// One launch of a server or a job.
 #[derive(Debug, Serialize)]

@@ -1,0 +1,14 @@
+//! Gives the service the words and layouts that the other commands use.
+
+use serde_json::Value;
+use trace_report::Report;
+
+use crate::commands::report::WithFindings;
+
+pub(super) struct Presenter;
+
+impl trace_service::Presenter for Presenter {
+    fn report(&self, report: &Report) -> serde_json::Result<Value> {
+        serde_json::to_value(WithFindings::new(report))
+    }
+}

@@ -1,0 +1,12 @@
+//! Streams in both directions. The readers block, so each stream has a thread, and a few buffers between
+//! that and its connection.
+
+mod encoding;
+mod response;
+#[allow(dead_code)]
+mod upload;
+
+pub(crate) use encoding::Encoding;
+pub(crate) use response::{Sink, streamed};
+#[allow(unused_imports)]
+pub(crate) use upload::Upload;

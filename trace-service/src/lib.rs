@@ -1,0 +1,37 @@
+//! Serves a node's traces over HTTP, and reads those of other nodes. It is what `prefill-trace serve` runs, and
+//! may change in any release.
+//!
+//! # Internals
+//!
+//! Each module imports only those that are listed after it.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `server` | Accepts connections, within the limits |
+//! | `routes` | One file for each group of routes |
+//! | `access` | Who may ask: the token, and the `Host` header |
+//! | `query` | A request's parameters |
+//! | `node` | What the routes share, and the turns that long reads take |
+//! | `body` | Streams in both directions, in bounded memory |
+//! | `tail` | The lines that are added to live traces, across rotation |
+//! | `folders` | The files that may be served, and no others |
+//! | `tls`, `error`, `limits` | What all the others use |
+
+#![warn(missing_docs)]
+
+mod access;
+mod body;
+mod error;
+mod folders;
+mod limits;
+mod node;
+mod query;
+mod routes;
+mod server;
+mod tail;
+mod tls;
+
+pub use access::Token;
+pub use node::Presenter;
+pub use server::{Server, Settings};
+pub use tls::Certificate;

@@ -1,0 +1,48 @@
+//! `/v1/status`, `/v1/report` and `/v1/requests`: what those commands give with `--json`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use trace_report::__private::{STALL_AFTER, read_requests, read_status, read_trace, spelling};
+
+use crate::error::{ApiError, ApiResult};
+use crate::node::Node;
+use crate::query::Query;
+
+pub(super) async fn status(State(node): State<Arc<Node>>, mut query: Query) -> ApiResult<Response> {
+    let run = query.text("run")?;
+    let stall_after = query.parsed("stall-after", spelling::amount('s'))?;
+    let stall_after = stall_after.map_or(STALL_AFTER, Duration::from_secs_f64);
+    let window = query.window()?;
+    query.finish()?;
+    node.look(move |folders, paths| {
+        Ok(Json(read_status(folders, paths, run.as_deref(), window, stall_after)?).into_response())
+    })
+    .await
+}
+
+pub(super) async fn report(State(node): State<Arc<Node>>, mut query: Query) -> ApiResult<Response> {
+    let run = query.text("run")?;
+    let filter = query.filter(&node)?;
+    query.finish()?;
+    let shared = node.clone();
+    node.read(move |source, paths| {
+        let report = read_trace(source, paths, run.as_deref(), filter)?.report();
+        Ok(Json(shared.presenter.report(&report).map_err(ApiError::internal)?).into_response())
+    })
+    .await
+}
+
+pub(super) async fn requests(State(node): State<Arc<Node>>, mut query: Query) -> ApiResult<Response> {
+    let run = query.text("run")?;
+    let slowest = query.count("slowest")?.map_or(usize::MAX, |count| count as usize);
+    let filter = query.request_filter(&node)?;
+    query.finish()?;
+    node.read(move |source, paths| {
+        Ok(Json(read_requests(source, paths, run.as_deref(), filter, slowest)?).into_response())
+    })
+    .await
+}
