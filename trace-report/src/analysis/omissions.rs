@@ -26,6 +26,11 @@ impl Trace {
                 ));
             }
         }
+        if self.is_partly_read() {
+            sentences.push(
+                "only the rows around the chosen steps or times were read and judged; `check` reads everything".into(),
+            );
+        }
         sentences
     }
 }

@@ -198,8 +198,5 @@ impl Service {
 fn has_every_chunk(recording: &Recording) -> bool {
     let unsampled = recording.final_counts().and_then(|counts| counts.pt_unsampled_chunks).unwrap_or(0);
     let has_totals = unsampled == 0 || !recording.unsampled.is_empty();
-    has_totals
-        && recording.pauses.is_empty()
-        && recording.gaps.is_empty()
-        && !recording.has_expired_segments()
+    has_totals && !recording.has_pauses_or_gaps() && !recording.has_expired_segments()
 }

@@ -25,12 +25,16 @@ pub(crate) struct Chunk {
     pub(crate) followed: Option<(u64, u64)>,
     /// Whether `--step` and `--skip-warmup` keep it.
     pub(crate) is_in_steps: bool,
+    /// Whether `--step`, `--since` and `--until` keep it. No figure may depend on any other, which need not be read.
+    pub(crate) is_in_window: bool,
     pub(crate) is_selected: bool,
     pub(crate) has_begun: bool,
     pub(crate) has_ended: bool,
     pub(crate) has_failed: bool,
     /// Whether every span that it started is here.
     pub(crate) is_whole: bool,
+    /// Whether the rows ended before all its spans were written or counted as lost.
+    pub(crate) awaits_rows: bool,
     /// Its lowest and highest event numbers.
     pub(crate) events: Option<(u64, u64)>,
     pub(crate) costs: Box<[Cost]>,

@@ -11,13 +11,29 @@ pub(crate) struct Damage {
     pub(crate) kind: DamageKind,
 }
 
+/// Where a line is in its file. The lines before a skipped part's end are not counted.
+#[derive(Clone, Copy)]
+pub(crate) struct Line {
+    pub(crate) number: u64,
+    pub(crate) from_byte: u64,
+}
+
+impl fmt::Display for Line {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.from_byte {
+            0 => write!(f, "{}", self.number),
+            byte => write!(f, "{} after byte {byte}", self.number),
+        }
+    }
+}
+
 #[derive(Clone)]
 pub(crate) enum DamageKind {
     TornLine {
-        line: u64,
+        line: Line,
     },
     NotARow {
-        line: u64,
+        line: Line,
         cause: String,
     },
     /// Besides the first, which is named.

@@ -1,4 +1,4 @@
-//! Which part of a trace to analyse. Problems are always looked for in all of it.
+//! Which part of a trace to analyse. With steps or times, the rest of a long trace is not even read.
 
 use std::ops::RangeInclusive;
 

@@ -23,11 +23,11 @@ use std::sync::Arc;
 use trace_runtime::__private::schema::phase::is_collective;
 
 pub(crate) use chunk::{Chunk, CollectiveCall, Cost, Failure, LayerCost, Member, Shape};
-pub(crate) use damage::{Damage, DamageKind};
+pub(crate) use damage::{Damage, DamageKind, Line};
 pub(crate) use evidence::Evidence;
 pub use phase::{Clock, Layer};
 pub(crate) use phase::{LayerId, PhaseKey, PhaseStats, SizeStats};
-pub(crate) use recording::{LineRange, Outcome, Recording, StatsByPhase};
+pub(crate) use recording::{LineRange, Outcome, Recording, StatsByPhase, Unread};
 
 use crate::source::Source;
 use filter::Filter;
@@ -69,6 +69,11 @@ impl Trace {
     /// The front ends' recordings, and then the ranks'.
     pub(crate) fn all_recordings(&self) -> impl Iterator<Item = &Recording> + Clone {
         self.front_ends.iter().chain(&self.recordings)
+    }
+
+    /// Whether some rows were skipped, because they are far from the filter's steps or times.
+    pub(crate) fn is_partly_read(&self) -> bool {
+        self.all_recordings().any(Recording::is_partly_read)
     }
 
     pub(crate) fn has_request_rows(&self) -> bool {

@@ -1,10 +1,11 @@
 //! What one rank of one process wrote, or one front end.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
+use trace_runtime::RequestEvent;
 
 use super::control::{Close, Engine, Gap, Open, RequestRow};
 use super::last_seen::LastSeen;
@@ -19,6 +20,8 @@ pub(crate) type StatsByPhase = HashMap<(PhaseKey, Option<LayerId>), PhaseStats>;
 pub(crate) struct Recording {
     /// Where its rows are.
     pub(crate) line_ranges: Vec<LineRange>,
+    /// What was skipped of them, in order.
+    pub(crate) unread: Vec<Unread>,
     /// It differs from `written_rank` in a replica that counts its ranks from 0.
     pub(crate) rank: u32,
     /// `None` for a front end.
@@ -43,7 +46,11 @@ pub(crate) struct Recording {
     /// The names of the GPUs that timed its spans.
     pub(crate) cards: BTreeSet<String>,
     pub(crate) requests: Vec<RequestRow>,
+    /// The events that some of those rows have.
+    pub(crate) request_events: Vec<RequestEvent>,
     pub(crate) span_count: u64,
+    /// The host time of the longest span that has no step.
+    pub(crate) longest_loose_span_ns: u64,
     /// The event numbers of its spans, for flat rows only.
     pub(crate) events: Vec<u64>,
     /// In order of their steps.
@@ -86,7 +93,17 @@ pub(crate) enum Outcome {
 pub(crate) struct LineRange {
     /// An index into the trace's files.
     pub(crate) file: usize,
+    /// The part of the file in which the lines are counted.
+    pub(crate) bytes: Range<u64>,
     pub(crate) lines: RangeInclusive<u64>,
+}
+
+/// Rows that were skipped, and the steps and times that they may have.
+#[derive(Clone)]
+pub(crate) struct Unread {
+    pub(crate) steps: RangeInclusive<u64>,
+    pub(crate) unix_ns: Range<u64>,
+    pub(crate) bytes: u64,
 }
 
 impl Recording {
@@ -107,6 +124,22 @@ impl Recording {
     /// The time of day at one of its monotonic times. Flat rows have one only by `pt_time`.
     pub(crate) fn time_of(&self, host_ns: u64) -> Option<Timestamp> {
         timestamp(host_ns.wrapping_add(self.unix_offset_ns?)).filter(|_| host_ns > 0)
+    }
+
+    /// The same in nanoseconds. With no time of day it is the time itself.
+    pub(crate) fn unix_ns(&self, host_ns: u64) -> u64 {
+        host_ns.wrapping_add(self.unix_offset_ns.unwrap_or(0))
+    }
+
+    pub(crate) fn is_partly_read(&self) -> bool {
+        !self.unread.is_empty()
+    }
+
+    /// Whether it paused or lost anything. Its last counts also tell of the rows that were not read.
+    pub(crate) fn has_pauses_or_gaps(&self) -> bool {
+        let counts = self.close.as_ref().or(self.idle.as_ref()).filter(|_| self.is_partly_read());
+        let is_counted = counts.is_some_and(|counts| counts.lost > 0 || counts.pt_paused_chunks.is_some());
+        is_counted || !self.pauses.is_empty() || !self.gaps.is_empty()
     }
 
     pub(crate) fn chunk(&self, step: u64) -> Option<&Chunk> {
@@ -140,6 +173,7 @@ impl Recording {
     pub(crate) fn omits(&self, step: u64) -> bool {
         let latest_switch = self.pauses.range(..=(step, true)).next_back();
         let was_paused = latest_switch.is_some_and(|&(_, is_paused)| is_paused);
-        was_paused || self.began_in_expired_segment(step)
+        let is_unread = self.unread.iter().any(|unread| unread.steps.contains(&step));
+        was_paused || is_unread || self.began_in_expired_segment(step)
     }
 }

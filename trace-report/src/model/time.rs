@@ -1,6 +1,7 @@
 //! The time of day.
 
 use std::fmt;
+use std::ops::Range;
 use std::time::SystemTime;
 
 use jiff::Timestamp;
@@ -38,6 +39,12 @@ fn unix_ns(time: SystemTime) -> u64 {
 impl Window {
     pub(crate) fn is_all_time(self) -> bool {
         self == Self::default()
+    }
+
+    /// A little wider than it is, since the times of rows are rounded to microseconds.
+    pub(crate) fn unix_ns(self) -> Range<u64> {
+        let start = self.since.map_or(0, |since| unix_ns(since).saturating_sub(1000));
+        start..self.until.map_or(u64::MAX, |until| unix_ns(until).saturating_add(1000))
     }
 
     pub(crate) fn overlaps(self, start_unix_ns: u64, end_unix_ns: u64) -> bool {

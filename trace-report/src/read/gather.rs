@@ -7,7 +7,7 @@ use super::aggregate::{Scratch, aggregate};
 use super::detailed::Detailed;
 use super::members::Members;
 use super::{flat, unsampled};
-use crate::model::control::{Gap, Open};
+use crate::model::control::{Gap, Open, RequestRow};
 use crate::model::filter::{Filter, Followed};
 use crate::model::{Chunk, Recording};
 use crate::row::{Batch, Body, EvidenceRow, Row, Sizes, Span, identity};
@@ -116,10 +116,7 @@ impl<'a> Gatherer<'a> {
                     self.recording.pauses.insert((step, *is_paused));
                 }
             }
-            (Body::Request(request), _) => {
-                self.note_time(request.host_start_ns);
-                self.recording.requests.push((**request).clone());
-            }
+            (Body::Request(request), _) => self.add_request(request),
             (Body::Engine(engine), _) if is_last_so_far => self.recording.engine = Some((**engine).clone()),
             (Body::Evidence(evidence), _) => {
                 self.add_evidence(chunk, row.step, evidence, &mut shared.members)
@@ -166,6 +163,15 @@ impl<'a> Gatherer<'a> {
         }
     }
 
+    fn add_request(&mut self, row: &RequestRow) {
+        self.note_time(row.host_start_ns);
+        let recording = &mut self.recording;
+        if let Some(event) = row.state.filter(|event| !recording.request_events.contains(event)) {
+            recording.request_events.push(event);
+        }
+        recording.requests.push(row.clone());
+    }
+
     fn add_evidence(
         &mut self,
         index: Option<usize>,
@@ -210,6 +216,10 @@ impl<'a> Gatherer<'a> {
             if let Some(start_ns) = span.start_ns {
                 chunk.running_ns = start_ns..start_ns.saturating_add((span.ms * 1e6).round() as u64);
             }
+        }
+        if chunk.is_none() && !span.is_after_chunk {
+            let wall_ns = span.host_end_ns() - span.host_start_ns;
+            recording.longest_loose_span_ns = recording.longest_loose_span_ns.max(wall_ns);
         }
         if recording.open.is_none() {
             recording.events.extend(span.event);
@@ -261,6 +271,7 @@ impl<'a> Gatherer<'a> {
         let Some(mut pending) = self.pending.remove(&index) else { return };
         let is_detailed = self.detailed.admits(index, &mut self.recording.chunks);
         let chunk = &mut self.recording.chunks[index];
+        chunk.awaits_rows = !pending.has_all_spans();
         chunk.is_whole &= pending.expected.is_none_or(|expected| expected <= pending.seen);
         aggregate(&mut pending.spans, &mut self.recording.phase_stats, chunk, is_detailed, scratch);
     }
@@ -310,19 +321,20 @@ impl<'a> Gatherer<'a> {
     fn new_chunk(&self, step: u64, begin_ns: u64) -> Chunk {
         let filter = self.filter;
         let earlier_chunks = (self.recording.chunks.len() + self.recording.unsampled.len()) as u64;
-        // If the first segments have expired, the first chunks here are not the rank's first.
-        let is_warmup =
-            earlier_chunks < filter.skip_warmup && (self.segment == 0 || step < filter.skip_warmup);
+        // If rows have expired or were skipped, the first chunks here are not the rank's first.
+        let has_all_earlier = self.segment == 0 && !self.recording.is_partly_read();
+        let is_warmup = earlier_chunks < filter.skip_warmup && has_all_earlier;
         // On a GPU an unsampled chunk's row may come after later chunks have begun.
         let is_in_steps = !is_warmup && step >= filter.skip_warmup && filter.keeps_step(step);
-        let is_selected = is_in_steps && self.is_in_window(begin_ns) && filter.request.is_none();
-        Chunk { step, begin_ns, is_in_steps, is_selected, is_whole: true, ..Chunk::default() }
+        let is_in_window = filter.keeps_step(step) && self.is_in_window(begin_ns);
+        let is_selected = is_in_steps && is_in_window && filter.request.is_none();
+        Chunk { step, begin_ns, is_in_steps, is_in_window, is_selected, is_whole: true, ..Chunk::default() }
     }
 
     fn describe(&self, chunk: &mut Chunk, batch: &Batch, members: &mut Members) {
         members.describe(chunk, batch, self.followed.as_ref());
         if chunk.followed.is_some() {
-            chunk.is_selected = chunk.is_in_steps && self.is_in_window(chunk.begin_ns);
+            chunk.is_selected = chunk.is_in_steps && chunk.is_in_window;
         }
     }
 

@@ -1,6 +1,6 @@
-//! Turns files into a trace, in one pass.
+//! Turns files into a trace.
 //!
-//! `scan` parses a file's lines on several threads, `route` sends each row to its recording, `gather`
+//! `seek` finds the parts of the files that the filter needs. `scan` parses a file's lines on several threads, `route` sends each row to its recording, `gather`
 //! holds a chunk's spans until all have come, and `aggregate` turns them into totals with the help of
 //! `span_tree`. `by_run` then sorts the recordings into runs.
 
@@ -11,25 +11,31 @@ mod detailed;
 mod flat;
 mod gather;
 mod members;
+mod pieces;
 pub(crate) mod reread;
 mod route;
 mod scan;
+mod seek;
 pub(crate) mod selection;
 mod span_tree;
 mod unsampled;
 
+use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::error::{ReadError, unreadable};
-use crate::model::Trace;
+use crate::error::ReadError;
 use crate::model::filter::Filter;
+use crate::model::names::Names;
 use crate::model::time::Window;
-use crate::source::{Blocks, Disk, Source, trace_files};
+use crate::model::{Damage, Recording, Trace};
+use crate::source::{Disk, Source, trace_files};
 pub(crate) use by_run::Wanted;
 use by_run::{Inputs, OneRun};
+use pieces::Piece;
 use route::Router;
+use seek::{Seeker, sufficiency};
 
 impl Trace {
     /// Reads files, which may be gzip or zstd, and the trace files of folders. If they hold several
@@ -70,15 +76,8 @@ pub(crate) fn read_runs(
     let files = trace_files(&*source, paths)?;
     filter.aliased = aliases::aliased_requests(&*source, &files, &filter);
     let names = Mutex::default();
-    let mut router = Router::new(&filter, &names);
-    for (index, file) in files.iter().enumerate() {
-        match Blocks::open(&*source, file) {
-            // A live server has just deleted its oldest segment.
-            Err(error) if error.kind() == ErrorKind::NotFound && !paths.contains(file) => {}
-            opened => router.read_file(index, file, opened.map_err(unreadable(file))?)?,
-        }
-    }
-    let (recordings, damage) = router.finish();
+    let inputs = Inputs { source: &*source, paths, files: &files };
+    let (recordings, damage) = read_needed(&inputs, &filter, &names)?;
     if recordings.is_empty() {
         let cause = damage.first().map(|damage| format!(" ({damage})"));
         return Err(ReadError::NoRows(cause.unwrap_or_default()));
@@ -88,7 +87,6 @@ pub(crate) fn read_runs(
             "these rows have no trace.open or pt_time, and so no time of day; leave out --since and --until";
         return Err(ReadError::EmptySelection(cause.into()));
     }
-    let inputs = Inputs { source: &*source, paths, files: &files };
     let runs = by_run::choose(recordings, &damage, wanted, &filter, &inputs)?;
     let names = Arc::new(names.into_inner().unwrap_or_else(PoisonError::into_inner));
     let files: Arc<[_]> = files.into();
@@ -107,4 +105,43 @@ pub(crate) fn read_runs(
             filter: filter.clone(),
         };
     Ok(runs.into_iter().map(trace).collect())
+}
+
+/// The recordings, with at least the rows that the filter needs, and what was wrong with the files.
+fn read_needed(
+    inputs: &Inputs<'_>,
+    filter: &Filter,
+    names: &Mutex<Names>,
+) -> Result<(Vec<Recording>, Vec<Damage>), ReadError> {
+    if let Some(mut seeker) = Seeker::new(inputs.source, inputs.files, filter) {
+        for _ in 0..seek::MAX_TRIES {
+            let Some(pieces) = seeker.pieces() else { break };
+            let (recordings, damage) = read_pieces(inputs, pieces, filter, names)?;
+            if sufficiency::is_enough(&recordings, filter, seeker.margin) {
+                return Ok((recordings, damage));
+            }
+            seeker.widen();
+        }
+    }
+    read_pieces(inputs, BTreeMap::new(), filter, names)
+}
+
+/// A file that has no pieces is read whole.
+fn read_pieces(
+    inputs: &Inputs<'_>,
+    mut pieces: BTreeMap<usize, Vec<Piece>>,
+    filter: &Filter,
+    names: &Mutex<Names>,
+) -> Result<(Vec<Recording>, Vec<Damage>), ReadError> {
+    let mut router = Router::new(filter, names);
+    for (index, file) in inputs.files.iter().enumerate() {
+        let pieces = pieces.remove(&index).unwrap_or_else(|| vec![Piece::WHOLE]);
+        match router.read_file(inputs.source, index, file, pieces) {
+            // A live server has just deleted its oldest segment.
+            Err(ReadError::Unreadable { cause, .. })
+                if cause.kind() == ErrorKind::NotFound && !inputs.paths.contains(file) => {}
+            outcome => outcome?,
+        }
+    }
+    Ok(router.finish())
 }

@@ -38,7 +38,7 @@ fn for_each_line(
         let cause = "an export reads it twice, and it is a pipe or has just expired; export from a copy";
         return Err(io::Error::other(format!("{}: {cause}", file.display())));
     }
-    let mut blocks = Blocks::open(&*trace.source, file)?;
+    let mut blocks = Blocks::open_part(&*trace.source, file, range.bytes.clone())?;
     let mut block = Vec::new();
     let mut number = 0;
     while number < *range.lines.end() && blocks.next_into(&mut block) {

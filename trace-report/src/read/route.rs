@@ -2,20 +2,23 @@
 //! in several files.
 
 use std::collections::BTreeMap;
+use std::io;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use trace_runtime::__private::schema::key;
 
 use super::gather::{Gatherer, Shared};
+use super::pieces::Piece;
 use super::scan::scan;
-use crate::error::ReadError;
+use crate::error::{ReadError, unreadable};
 use crate::model::control::{DEFAULT_RUN, Identity, Open};
 use crate::model::filter::Filter;
 use crate::model::names::{Name, Names};
-use crate::model::{Damage, DamageKind, LineRange, Recording};
+use crate::model::{Damage, DamageKind, Line, LineRange, Recording};
 use crate::row::{Body, Fault, Row, missing};
-use crate::source::Blocks;
+use crate::source::{Blocks, Source, WHOLE_FILE};
 
 const MAX_RECORDINGS: usize = 100_000;
 
@@ -28,12 +31,22 @@ struct Route {
     is_copy: bool,
 }
 
+/// What is wrong with the file being read.
+#[derive(Default)]
+struct Faults {
+    first_bad_line: Option<DamageKind>,
+    bad_lines: u64,
+    cut_short: Option<io::Error>,
+}
+
 pub(super) struct Router<'a> {
     filter: &'a Filter,
     names: &'a Mutex<Names>,
     gatherers: Vec<Gatherer<'a>>,
     by_identity: BTreeMap<Identity, usize>,
     routes: foldhash::HashMap<Option<u32>, Route>,
+    /// The part of the file that is being read.
+    bytes: Range<u64>,
     shared: Shared,
     damage: Vec<Damage>,
 }
@@ -46,6 +59,7 @@ impl<'a> Router<'a> {
             gatherers: Vec::new(),
             by_identity: BTreeMap::new(),
             routes: foldhash::HashMap::default(),
+            bytes: WHOLE_FILE,
             shared: Shared::default(),
             damage: Vec::new(),
         }
@@ -53,45 +67,82 @@ impl<'a> Router<'a> {
 
     pub(super) fn read_file(
         &mut self,
+        source: &dyn Source,
         file: usize,
         path: &Path,
-        mut blocks: Blocks,
+        pieces: Vec<Piece>,
     ) -> Result<(), ReadError> {
         self.routes.clear();
-        let mut bad_lines = 0u64;
-        let mut found = Vec::new();
-        scan(&mut blocks, self.names, |line, parsed| {
-            let fault = match parsed {
-                Ok(Some(row)) => self.add(file, line, row).err(),
-                Ok(None) => None,
-                Err(fault) => Some(fault.clone()),
-            };
-            let kind = match fault {
-                None => return Ok(()),
-                Some(Fault::NewerFormat(found)) => {
-                    return Err(ReadError::NewerFormat { path: path.into(), found });
+        let mut faults = Faults::default();
+        for piece in pieces {
+            match piece {
+                Piece::Rows(bytes) => {
+                    let blocks = Blocks::open_part(source, path, bytes.clone()).map_err(unreadable(path))?;
+                    self.read_lines(file, path, bytes, blocks, &mut faults)?;
                 }
-                Some(Fault::PastLimit(limit)) => {
-                    return Err(ReadError::PastLimit { path: path.into(), line, limit });
+                Piece::Skipped { state_rows, unread } => {
+                    self.read_lines(file, path, 0..0, Blocks::of_text(state_rows), &mut faults)?;
+                    for route in self.routes.values() {
+                        self.gatherers[route.gatherer].recording.unread.push(unread.clone());
+                    }
                 }
-                Some(Fault::Torn) => DamageKind::TornLine { line },
-                Some(Fault::NotARow(cause)) => DamageKind::NotARow { line, cause },
-            };
-            bad_lines += 1;
-            if bad_lines == 1 {
-                found.push(kind);
             }
-            Ok(())
-        })?;
+        }
+        let Faults { first_bad_line, bad_lines, cut_short } = faults;
+        let mut found = Vec::from_iter(first_bad_line);
         if bad_lines > 1 {
             found.push(DamageKind::MoreBadLines { count: bad_lines - 1 });
         }
-        match blocks.error {
+        match cut_short {
             Some(error) => found.push(DamageKind::CutShort { cause: error.to_string() }),
             None if bad_lines == 0 && self.routes.is_empty() => found.push(DamageKind::Empty),
             None => {}
         }
         self.damage.extend(found.into_iter().map(|kind| Damage { file, path: path.into(), kind }));
+        Ok(())
+    }
+
+    /// `bytes` says where in the file they can be read again.
+    fn read_lines(
+        &mut self,
+        file: usize,
+        path: &Path,
+        bytes: Range<u64>,
+        mut blocks: Blocks,
+        faults: &mut Faults,
+    ) -> Result<(), ReadError> {
+        for route in self.routes.values().filter(|route| !route.is_copy) {
+            let range = LineRange { file, bytes: bytes.clone(), lines: 1..=1 };
+            self.gatherers[route.gatherer].recording.line_ranges.push(range);
+        }
+        let from_byte = bytes.start;
+        self.bytes = bytes;
+        scan(&mut blocks, self.names, |number, parsed| {
+            let fault = match parsed {
+                Ok(Some(row)) => self.add(file, number, row).err(),
+                Ok(None) => None,
+                Err(fault) => Some(fault.clone()),
+            };
+            let line = Line { number, from_byte };
+            let kind = match fault {
+                None => return Ok(()),
+                Some(Fault::NewerFormat(found)) => {
+                    return Err(ReadError::NewerFormat { path: path.into(), found });
+                }
+                Some(Fault::PastLimit(mut limit)) => {
+                    if from_byte > 0 {
+                        limit += &format!(" (lines are counted after byte {from_byte})");
+                    }
+                    return Err(ReadError::PastLimit { path: path.into(), line: number, limit });
+                }
+                Some(Fault::Torn) => DamageKind::TornLine { line },
+                Some(Fault::NotARow(cause)) => DamageKind::NotARow { line, cause },
+            };
+            faults.bad_lines += 1;
+            faults.first_bad_line.get_or_insert(kind);
+            Ok(())
+        })?;
+        faults.cut_short = faults.cut_short.take().or(blocks.error);
         Ok(())
     }
 
@@ -149,7 +200,7 @@ impl<'a> Router<'a> {
             recording.copied_segments += 1;
         } else {
             recording.segments.extend(open.map(|open| open.segment));
-            recording.line_ranges.push(LineRange { file, lines: line..=line });
+            recording.line_ranges.push(LineRange { file, bytes: self.bytes.clone(), lines: line..=line });
         }
         let route = Route { gatherer: index, run: row.run, is_copy };
         self.routes.insert(row.rank, route);

@@ -5,7 +5,7 @@ use std::thread;
 
 use crate::model::names::{Interner, Names};
 use crate::row::{Parsed, parse};
-use crate::source::{Blocks, lines};
+use crate::source::{Blocks, lines, on_threads};
 
 /// The rows are used one block at a time, so more threads would only wait.
 const MAX_THREADS: usize = 4;
@@ -66,12 +66,6 @@ pub(super) fn scan<E: Send>(
         }
     };
     let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
-    thread::scope(|scope| {
-        for _ in 1..threads {
-            // If there is no thread to be had, this one does it all.
-            let _ = thread::Builder::new().spawn_scoped(scope, work);
-        }
-        work();
-    });
+    on_threads(threads, work);
     lock(&turn).failure.take().map_or(Ok(()), Err)
 }

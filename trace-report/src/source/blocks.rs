@@ -1,6 +1,7 @@
 //! Reads a file as blocks of whole UTF-8 lines, however it was saved.
 
 use std::io::{self, Read};
+use std::ops::Range;
 use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -9,6 +10,7 @@ use super::Source;
 use super::decompress::decompressed;
 
 pub(crate) const MAX_LINE_BYTES: usize = 16 << 20;
+pub(crate) const WHOLE_FILE: Range<u64> = 0..u64::MAX;
 const BLOCK_BYTES: usize = 256 << 10;
 
 pub(crate) struct Blocks {
@@ -22,6 +24,19 @@ pub(crate) struct Blocks {
 impl Blocks {
     pub(crate) fn open(source: &dyn Source, file: &Path) -> io::Result<Self> {
         Ok(Self::new(source.open(file)?))
+    }
+
+    /// Unless `bytes` is all or none of the file, that must be plain UTF-8.
+    pub(crate) fn open_part(source: &dyn Source, file: &Path, bytes: Range<u64>) -> io::Result<Self> {
+        match bytes {
+            WHOLE_FILE => Self::open(source, file),
+            _ if bytes.is_empty() => Ok(Self::of_text(Vec::new())),
+            _ => Ok(Self::new(source.range(file, bytes)?.bytes)),
+        }
+    }
+
+    pub(crate) fn of_text(text: Vec<u8>) -> Self {
+        Self::new(Box::new(io::Cursor::new(text)))
     }
 
     fn new(stored: Box<dyn Read + Send>) -> Self {

@@ -5,6 +5,7 @@ mod blocks;
 mod decompress;
 mod disk;
 mod files;
+mod parallel;
 
 use std::io::{self, Read};
 use std::ops::Range;
@@ -14,9 +15,10 @@ use std::time::SystemTime;
 
 use trace_runtime::__private::FlightSnapshot;
 
-pub(crate) use blocks::{Blocks, MAX_LINE_BYTES, lines};
+pub(crate) use blocks::{Blocks, MAX_LINE_BYTES, WHOLE_FILE, lines};
 pub use disk::Disk;
 pub(crate) use files::{files_below, files_in, is_ring_file, is_trace_file, trace_files};
+pub(crate) use parallel::{in_parallel, on_threads};
 
 /// Gives out trace files and flight rings by path.
 pub trait Source: Send + Sync + RefUnwindSafe {

@@ -24,7 +24,9 @@ pub(super) fn first(trace: &Trace, batches: &[Batch<'_>]) -> Option<Cause> {
     let first_ns = all.iter().map(|raised| raised.at_ns).min()?;
     let earliest = all.iter().filter(|raised| raised.at_ns <= first_ns.saturating_add(MAX_SKEW_NS));
     let first = earliest.min_by_key(|raised| (trace.is_collective(raised.failure.key), raised.at_ns))?;
-    let has_failure = |batch: &&Batch<'_>| batch.parts.iter().any(|part| part.chunk.failure.is_some());
+    let has_failure = |batch: &&Batch<'_>| {
+        batch.parts.iter().any(|part| part.chunk.is_in_window && part.chunk.failure.is_some())
+    };
     let has_spans = first.chunk.is_none_or(|chunk| !chunk.is_unsampled);
     Some(Cause {
         cause: CauseKind::Failure,

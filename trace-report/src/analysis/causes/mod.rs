@@ -129,7 +129,7 @@ pub(crate) fn diagnose(trace: &Trace, batches: &AllBatches<'_>, waits: &Waits) -
     let timeline = Timeline::new(trace, &batches.all);
     let lives = Lives::new(trace, &timeline);
     idle::charge(&stages, &batches.all, &timeline, &lives, &mut ledger);
-    recompute::charge(&stages, &lives, &mut ledger);
+    recompute::charge(&stages, &batches.all, &lives, &mut ledger);
 
     let mut causes = Vec::from_iter(failure::first(trace, &batches.all));
     causes.extend(ledger.into_causes());

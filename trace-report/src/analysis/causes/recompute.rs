@@ -6,15 +6,27 @@ use trace_runtime::RequestEvent::Preempted;
 use super::CauseKind::Recompute;
 use super::ledger::{Ledger, Loss};
 use super::stage::Stage;
+use crate::analysis::batches::Batch;
 use crate::analysis::requests::life::{Life, Lives, Piece};
 use crate::analysis::requests::tokens::repeated_in_each;
 
 /// An id that starts over more often than this is being used again.
 const MAX_RESTARTS: usize = 3;
 
-pub(super) fn charge(stages: &[Stage<'_>], lives: &Lives<'_>, ledger: &mut Ledger<'_>) {
+pub(super) fn charge(
+    stages: &[Stage<'_>],
+    batches: &[Batch<'_>],
+    lives: &Lives<'_>,
+    ledger: &mut Ledger<'_>,
+) {
     let is_inferred = !lives.records(Preempted);
-    let restarted: Vec<_> = lives.all.iter().filter(|life| restarts(&life.pieces).next().is_some()).collect();
+    let is_in_window =
+        |life: &Life<'_>| life.pieces.iter().any(|piece| batches[piece.batch].chunk().is_in_window);
+    let restarted: Vec<_> = lives
+        .all
+        .iter()
+        .filter(|life| is_in_window(life) && restarts(&life.pieces).next().is_some())
+        .collect();
     let preempted: Vec<_> = if is_inferred {
         restarted.iter().filter(|life| looks_preempted(life)).collect()
     } else {

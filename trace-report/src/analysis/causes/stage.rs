@@ -250,10 +250,10 @@ pub(super) fn judged_batches(stages: &[Stage<'_>]) -> usize {
     judged.collect::<BTreeSet<_>>().len()
 }
 
-/// The speed that each model of card reaches in this run.
+/// The speed that each model of card reaches in the window.
 fn usual_mhz<'a>(batches: &AllBatches<'a>) -> BTreeMap<&'a BTreeSet<String>, f64> {
     let mut by_card = BTreeMap::<_, Vec<f64>>::new();
-    for part in batches.all.iter().flat_map(|batch| &batch.parts) {
+    for part in batches.all.iter().flat_map(|batch| &batch.parts).filter(|part| part.chunk.is_in_window) {
         if let Some(mhz) = part.chunk.evidence.as_ref().and_then(|evidence| evidence.sm_mhz) {
             by_card.entry(&part.recording.cards).or_default().push(mhz.into());
         }

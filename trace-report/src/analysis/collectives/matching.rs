@@ -119,7 +119,9 @@ impl<'a, 'b> Matching<'a, 'b> {
 
     fn split_siblings(&mut self) {
         let mut samples = HashMap::<Group, Vec<Vec<Participant<'a>>>>::default();
-        for round in self.rounds.iter().step_by(self.rounds.len().div_ceil(SAMPLED_ROUNDS).max(1)) {
+        let is_in_window = |round: &&Vec<usize>| self.batches[round[0]].chunk().is_in_window;
+        let rounds: Vec<_> = self.rounds.iter().filter(is_in_window).collect();
+        for round in rounds.iter().step_by(rounds.len().div_ceil(SAMPLED_ROUNDS).max(1)) {
             self.for_each_group(round, |group, by_rank| {
                 let count = by_rank[0].len();
                 let calls = (0..count).step_by(count.div_ceil(SAMPLED_CALLS));

@@ -117,7 +117,9 @@ fn missing_ranks(trace: &Trace) -> Option<Problem<'_>> {
 fn disagreements<'a>(trace: &Trace, batches: &[Batch<'a>]) -> Vec<Problem<'a>> {
     let by_rank: Vec<_> = trace.recordings.chunk_by(|a, b| a.rank == b.rank).collect();
     let mut lacking = BTreeMap::<u32, (usize, &str)>::new();
-    for batch in batches.iter().filter(|batch| !batch.is_on_every_rank) {
+    let is_partly_read = trace.is_partly_read();
+    let is_judged = |batch: &Batch<'_>| !is_partly_read || batch.chunk().is_in_window;
+    for batch in batches.iter().filter(|batch| !batch.is_on_every_rank && is_judged(batch)) {
         let chunk = batch.chunk();
         let first_member = chunk.identity.split(' ').next().unwrap_or_default();
         let replica = batch.replica();
@@ -153,6 +155,10 @@ fn holes(recording: &Recording) -> Vec<Hole<'_>> {
         (Some(open), None) => holes.extend(why_unclosed(recording, open).map(Hole::NoClose)),
         (None, Some(_)) => holes.push(Hole::NoOpen),
         (None, None) => holes.extend(missing_events(&recording.events).map(Hole::MissingEvents)),
+        (Some(open), Some(close)) if recording.is_partly_read() => {
+            let in_gaps = recording.gaps.values().map(|gap| gap.spans).fold(open.lost, u64::saturating_add);
+            holes.extend((close.lost > in_gaps).then(|| Hole::LostSpans(close.lost - in_gaps)));
+        }
         (Some(open), Some(close)) if close.written.checked_sub(open.written) != Some(found) => {
             holes.push(Hole::SpanCountDiffers { written: close.written.saturating_sub(open.written), found });
         }
@@ -162,6 +168,7 @@ fn holes(recording: &Recording) -> Vec<Hole<'_>> {
         (Some(_), Some(_)) => {}
     }
     let cut = recording.chunks.iter().filter(|chunk| !chunk.has_begin_and_end());
+    let cut = cut.filter(|chunk| chunk.is_in_window || !recording.is_partly_read());
     let cut = cut.filter(|chunk| !recording.began_in_expired_segment(chunk.step)).count();
     if cut > 0 {
         holes.push(Hole::CutChunks(cut));
@@ -193,7 +200,8 @@ fn missing_request_rows(recording: &Recording) -> Option<Hole<'_>> {
     let written =
         recording.final_counts()?.pt_request_rows.saturating_sub(recording.open.as_ref()?.pt_request_rows);
     let found = recording.requests.len() as u64;
-    (written != found).then_some(Hole::RequestRowCountDiffers { written, found })
+    (written != found && !recording.is_partly_read())
+        .then_some(Hole::RequestRowCountDiffers { written, found })
 }
 
 fn missing_segment(recording: &Recording) -> Option<u64> {

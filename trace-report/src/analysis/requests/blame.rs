@@ -128,8 +128,10 @@ impl<'a> Blame<'a> {
     fn share_out_decoding(&self, replica: Replica, time: &Range<u64>, shares: &mut Shares) {
         let is_on_replica = |index: usize| self.lives.all[index].replica(self.timeline) == Some(replica);
         let found = self.decoding.query(time.clone()).filter(|decoding| is_on_replica(decoding.value));
-        let overlaps: Vec<_> =
+        let mut overlaps: Vec<_> =
             found.map(|decoding| (decoding.value, length_ms(&overlap(&decoding.range, time)))).collect();
+        // The order of the tree depends on requests at other times, and the sum must not.
+        overlaps.sort_by_key(|(index, _)| *index);
         let all_ms: f64 = overlaps.iter().map(|(_, ms)| ms).sum();
         let scale = (length_ms(time) / all_ms).min(1.0);
         for (index, ms) in overlaps {

@@ -147,7 +147,7 @@ impl<'a> Timeline<'a> {
 
 fn leaves_out_chunks(recording: &Recording) -> bool {
     let is_sampled = recording.open.as_ref().and_then(|open| open.sample).is_some_and(|sample| sample < 1.0);
-    is_sampled || !recording.pauses.is_empty() || !recording.gaps.is_empty()
+    is_sampled || recording.has_pauses_or_gaps()
 }
 
 /// The replicas that have all their ranks here. A missing rank does not say which it belongs to.

@@ -81,7 +81,8 @@ pub(super) struct CostModel {
 impl CostModel {
     /// `None` with too few batches.
     pub(super) fn fit(timeline: &Timeline<'_>) -> Option<Self> {
-        let usable = timeline.batches.iter().filter(|batch| !batch.chunk.has_failed);
+        let usable =
+            timeline.batches.iter().filter(|batch| batch.chunk.is_in_window && !batch.chunk.has_failed);
         let points = usable.filter_map(|batch| {
             let ms = milliseconds(batch.end_ns?.saturating_sub(batch.start_ns));
             Some(Point { shape: batch.chunk.shape, path: 0, ms })

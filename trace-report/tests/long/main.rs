@@ -1,0 +1,5 @@
+//! Traces that are too long to read whole for every question, or to hold in memory.
+
+mod memory_source;
+mod server;
+mod windows;
