@@ -17,6 +17,10 @@ pub(crate) fn object(line: &[u8]) -> Result<Object, String> {
 
 /// Takes a null as an absent key, which is how data frames save one.
 pub(crate) fn typed<T: DeserializeOwned>(line: &[u8]) -> Result<T, String> {
+    // A row as the recorder wrote it needs none of the leniency below, which takes several times as long.
+    if let Ok(row) = serde_json::from_slice(line) {
+        return Ok(row);
+    }
     let mut object = object(line)?;
     object.retain(|_, value| !value.is_null());
     serde_json::from_value(object.into()).map_err(|error| error.to_string())
