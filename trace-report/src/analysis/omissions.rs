@@ -1,4 +1,5 @@
-//! What a trace leaves out on purpose: unsampled chunks, pauses and expired segments. None is loss.
+//! What a trace leaves out on purpose: unsampled chunks, pauses, expired segments, and all that is around an
+//! excerpt. None is loss.
 
 use crate::model::{Recording, Trace};
 
@@ -19,7 +20,7 @@ impl Trace {
             }
         }
         for open in self.front_ends.iter().filter_map(|front_end| front_end.open.as_ref()) {
-            if open.segment > 0 {
+            if open.segment > 0 && !open.pt_excerpt {
                 sentences.push(format!(
                     "a front end: {} earlier segment(s) expired or not given, which held {} request rows",
                     open.segment, open.pt_request_rows
@@ -59,7 +60,9 @@ fn omissions_of(recording: &Recording) -> Vec<String> {
         }
         omissions.push(sentence);
     }
-    if open.segment > 0 {
+    if open.pt_excerpt {
+        omissions.push("an excerpt, with only the chunks that were chosen".into());
+    } else if open.segment > 0 {
         let mut sentence = format!(
             "{} earlier segment(s) expired or not given, which held {} spans",
             open.segment, open.written

@@ -45,6 +45,8 @@ pub(crate) struct Open {
     /// Spans that it could not write, or count in a row, before it ended.
     pub(crate) pt_lost_at_end: Option<u64>,
     pub(crate) pt_request_rows_lost: Option<u64>,
+    /// Only some of its recording's chunks and requests follow.
+    pub(crate) pt_excerpt: bool,
 }
 
 /// What the segments and the flight ring of one recording have in common.

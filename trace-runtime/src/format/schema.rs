@@ -217,6 +217,8 @@ keys! {
     PT_NEW_TOKENS = "pt_new_tokens": Count,
     PT_TIME = "pt_time": Text,
     PT_REQUEST = "pt_request": Text,
+    PT_EXCERPT = "pt_excerpt": Flag,
+    PT_INCIDENT = "pt_incident": Map,
 }
 
 /// The names of the parallel groups that the recorder or the reader gives a meaning to.
@@ -340,6 +342,8 @@ impl RowKind {
                 GROUPS,
                 PT_LOST_AT_END,
                 PT_REQUEST_ROWS_LOST,
+                PT_EXCERPT,
+                PT_INCIDENT,
             ],
             Self::Clock => &[DEVICE, NAME, HOST_START_NS, ERROR_NS],
             Self::Engine => &[ENGINE, VERSION, MODEL, PARALLEL, TOKEN_BUDGET],

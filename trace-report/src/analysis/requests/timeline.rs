@@ -49,7 +49,7 @@ impl<'a> Timeline<'a> {
             batches: Vec::new(),
             replicas: BTreeMap::new(),
             crosses_hosts: false,
-            leaves_out_chunks: trace.recordings.iter().any(leaves_out_chunks),
+            leaves_out_chunks: trace.recordings.iter().any(|one| leaves_out_chunks(one) || is_excerpt(one)),
             offsets_ns: BTreeMap::new(),
         };
         for recording in trace.all_recordings() {
@@ -136,13 +136,18 @@ impl<'a> Timeline<'a> {
                 counts.pt_unsampled_chunks.or(counts.pt_paused_chunks).is_some() || counts.lost > 0;
             !left_out && recording.chunks.last().is_none_or(Chunk::is_timed)
         });
-        if !has_all_steps {
+        // An excerpt's last row has no such counts, and is dated at the next chunk that it leaves out.
+        if !has_all_steps || (is_excerpt(recording) && leaves_out_chunks(recording)) {
             spots.push(seen_until_ns..u64::MAX);
-        } else if recording.final_counts().is_none() {
+        } else if recording.final_counts().is_none() || is_excerpt(recording) {
             spots.push(self.place(recording, recording.last_alive_ns).max(seen_until_ns)..u64::MAX);
         }
         spots
     }
+}
+
+fn is_excerpt(recording: &Recording) -> bool {
+    recording.open.as_ref().is_some_and(|open| open.pt_excerpt)
 }
 
 fn leaves_out_chunks(recording: &Recording) -> bool {
