@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use trace_report::__private::{ensure_reached, source_of};
 use trace_report::Trace;
 
 /// A regular file appears whole or not at all, and never replaces a file of `inputs`.
@@ -19,9 +20,12 @@ pub(crate) fn write(
     let is_input = input_files.any(|file| file.canonicalize().is_ok_and(|file| file == target));
     ensure!(!is_input, "{} is one of the trace files; write to another name", path.display());
 
+    // An export reads its inputs again, and a service may fail meanwhile.
+    let ensure_inputs_reached = || inputs.iter().try_for_each(|trace| ensure_reached(source_of(trace)));
     let fill_buffered = |out: &mut dyn Write| {
         let mut out = BufWriter::new(out);
         fill(&mut out)?;
+        ensure_inputs_reached().map_err(io::Error::other)?;
         out.flush()
     };
     let is_stream = path.starts_with("/dev/stdout") || (path.exists() && !path.is_file());
@@ -32,6 +36,7 @@ pub(crate) fn write(
     } else {
         replace_atomically(&target, fill_buffered)
     };
+    ensure_inputs_reached()?;
     outcome.with_context(|| format!("cannot write {}", path.display()))
 }
 

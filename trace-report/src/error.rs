@@ -28,6 +28,23 @@ pub enum ReadError {
     WhichRun { problem: String, choices: String },
     #[error("{0}")]
     EmptySelection(String),
+    #[error("{}", .0.iter().map(UnreachableHost::to_string).collect::<Vec<_>>().join("\n"))]
+    Unreachable(Vec<UnreachableHost>),
+}
+
+/// A service that is down, slow or cut off, or that refuses.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct UnreachableHost {
+    /// As it was given.
+    pub url: String,
+    /// What went wrong, and what to try.
+    pub error: String,
+}
+
+impl std::fmt::Display for UnreachableHost {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "cannot read {}: {}", self.url, self.error)
+    }
 }
 
 pub(crate) fn unreadable(path: &Path) -> impl Fn(io::Error) -> ReadError {

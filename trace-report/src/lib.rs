@@ -65,7 +65,7 @@ pub use analysis::requests::summary::{Percentiles, RequestSummary};
 pub use analysis::requests::{Part, Parts, Request, RequestState, Stretch, WaitedBehind};
 pub use analysis::setup::{Setup, SetupChange};
 pub use diff::{Diff, PhaseChange, Served, Unlike, Verdict, Workload, WorkloadVerdict};
-pub use error::ReadError;
+pub use error::{ReadError, UnreachableHost};
 pub use export::Format;
 pub use fit::{Fit, PhaseFit, PhasePrediction, Prediction};
 pub use model::filter::Filter;
@@ -88,13 +88,15 @@ pub mod __private {
     pub use crate::judge::status::{Alert, alerts};
     pub use crate::model::filter::SHORT_HASH_DIGITS;
     pub use crate::model::time::{local_time, zone_name};
-    pub use crate::read::{read_trace, read_whole_run};
+    pub use crate::read::{read_trace, read_whole_run, source_of};
     pub use crate::requests::{all_requests, read_requests};
     pub use crate::runs::catalog::written_by_descendants;
-    pub use crate::source::{Disk, FilePart, PathInfo, PathKind, Source};
+    pub use crate::runs::survey::{Survey, is_served_name};
+    pub use crate::source::{Digest, Disk, FilePart, PathInfo, PathKind, Source, TailDigest, ensure_reached};
     pub use crate::statistics::{median, percentile, t_quantile};
     pub use crate::stream::{
-        MAX_LINE_BYTES, RowFilter, for_each_block, may_be_a_trace, may_have_rows_since, trace_files_now,
+        MAX_LINE_BYTES, RowFilter, for_each_block, may_be_a_trace, may_have_rows_since, open_as_text,
+        trace_files_now,
     };
     pub use crate::watch::{STALL_AFTER, list_runs, read_status};
 

@@ -7,6 +7,7 @@
 //!
 //! | Module | Its job |
 //! |---|---|
+//! | `client` | Reads other nodes' services as one source |
 //! | `server` | Accepts connections, within the limits |
 //! | `routes` | One file for each group of routes |
 //! | `access` | Who may ask: the token, and the `Host` header |
@@ -15,15 +16,18 @@
 //! | `body` | Streams in both directions, in bounded memory |
 //! | `tail` | The lines that are added to live traces, across rotation |
 //! | `folders` | The files that may be served, and no others |
+//! | `listing` | A node's files and rings, as they travel |
 //! | `tls`, `error`, `limits` | What all the others use |
 
 #![warn(missing_docs)]
 
 mod access;
 mod body;
+mod client;
 mod error;
 mod folders;
 mod limits;
+mod listing;
 mod node;
 mod query;
 mod routes;
@@ -32,6 +36,7 @@ mod tail;
 mod tls;
 
 pub use access::Token;
-pub use node::Presenter;
+pub use client::{Client, ClientSettings, Fleet, Need, is_url};
+pub use node::{Overview, Presenter};
 pub use server::{Server, Settings};
 pub use tls::Certificate;

@@ -9,7 +9,7 @@ use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use trace_report::__private::Source;
-use trace_report::Report;
+use trace_report::{Report, Status, Trace, Window};
 
 use crate::error::{ApiError, ApiResult};
 use crate::folders::Folders;
@@ -19,6 +19,21 @@ use crate::limits::{LONG_READ_TIME, MAX_LONG_READS, TURN_TIME};
 pub trait Presenter: Send + Sync {
     /// What `report --json` prints.
     fn report(&self, report: &Report) -> serde_json::Result<Value>;
+
+    /// What `/` shows, as HTML.
+    fn page(&self, overview: &Overview) -> anyhow::Result<String>;
+}
+
+/// A node at one moment.
+pub struct Overview {
+    /// Its name.
+    pub host: String,
+    /// The time that `trace` is for.
+    pub window: Window,
+    /// Its ranks, or why there are none.
+    pub status: Result<Status, String>,
+    /// What they ran, or why that cannot be said.
+    pub trace: Result<Trace, String>,
 }
 
 pub(crate) struct Node {

@@ -35,7 +35,6 @@ pub(crate) fn server_config(certificate: &Certificate) -> Result<ServerConfig> {
 }
 
 /// It trusts the authorities in `ca_file`, or without one the system's.
-#[allow(dead_code)]
 pub(crate) fn client_config(ca_file: Option<&Path>) -> Result<TlsConfig> {
     let authorities = match ca_file {
         Some(file) => certificates(file)?,

@@ -5,20 +5,24 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use trace_report::__private::read_whole_run;
+use trace_report::__private::{read_trace, read_whole_run};
 use trace_report::{Filter, Trace};
+use trace_service::Need;
 
+use super::hosts::Hosts;
 use super::numbers::range;
 use super::time::Times;
 
 #[derive(Args)]
 pub(crate) struct Input {
-    /// Trace files, plain, gzip or zstd, or folders of them
+    /// Trace files, plain, gzip or zstd, folders of them, or services as http://HOST:PORT
     #[arg(required = true, value_name = "PATH")]
     pub(crate) paths: Vec<PathBuf>,
     /// Which run to read, by name, by number or as `latest`, if the files hold several
     #[arg(long)]
     pub(crate) run: Option<String>,
+    #[command(flatten)]
+    pub(crate) hosts: Hosts,
 }
 
 #[derive(Args)]
@@ -53,12 +57,18 @@ pub(crate) struct RequestFilters {
 
 impl Input {
     pub(crate) fn read(&self, filters: &Filters) -> Result<Trace> {
-        Ok(Trace::read(&self.paths, self.run.as_deref(), filters.filter()?)?)
+        let filter = filters.filter()?;
+        self.hosts.read(&self.paths, Need::Rows, |source, paths| {
+            read_trace(source, paths, self.run.as_deref(), filter)
+        })
     }
 
     /// All of the run that ran at these times.
     pub(crate) fn read_whole(&self, times: &Times) -> Result<Trace> {
-        Ok(read_whole_run(&self.paths, self.run.as_deref(), times.window()?)?)
+        let window = times.window()?;
+        self.hosts.read(&self.paths, Need::Rows, |source, paths| {
+            read_whole_run(source, paths, self.run.as_deref(), window)
+        })
     }
 }
 

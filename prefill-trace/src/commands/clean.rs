@@ -8,6 +8,7 @@ use anyhow::Result;
 use cli_support::{Answer, say};
 use trace_report::Leftovers;
 
+use crate::arguments::hosts::ensure_local;
 use crate::arguments::time;
 use crate::present;
 
@@ -28,6 +29,7 @@ pub(crate) struct Options {
 }
 
 pub(super) fn run(options: &Options) -> Result<Answer> {
+    options.paths.iter().try_for_each(|path| ensure_local(path, "clean"))?;
     let leftovers = Leftovers::find(&options.paths, options.older_than)?;
     let mut removed = Vec::new();
     let mut bytes = 0;

@@ -4,16 +4,18 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use cli_support::{Answer, plain, say};
-use trace_report::__private::over_limit;
+use trace_report::__private::{over_limit, read_trace};
 use trace_report::{Diff, ReadError, Trace};
+use trace_service::Need;
 
+use crate::arguments::hosts::Hosts;
 use crate::arguments::input::Filters;
 use crate::arguments::numbers::amount;
 use crate::{output_file, present};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// The trace from before the change: a file or a folder
+    /// The trace from before the change: a file, a folder, or the URLs of its services with commas between them
     base: PathBuf,
     /// The trace from after it
     new: PathBuf,
@@ -39,14 +41,16 @@ pub(crate) struct Options {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    hosts: Hosts,
+    #[command(flatten)]
     filters: Filters,
 }
 
 pub(super) fn run(options: &Options) -> Result<Answer> {
     let (more_pairs, unpaired) = options.more.as_chunks();
     ensure!(unpaired.is_empty(), "the traces must come in pairs: BASE NEW BASE NEW ..");
-    let read_base = |path| read(path, options.base_run.as_deref(), "--base-run", &options.filters);
-    let read_new = |path| read(path, options.new_run.as_deref(), "--new-run", &options.filters);
+    let read_base = |path| read(path, options.base_run.as_deref(), "--base-run", options);
+    let read_new = |path| read(path, options.new_run.as_deref(), "--new-run", options);
     let base = read_base(&options.base)?;
     let new = read_new(&options.new)?;
     let mut repeats = vec![base.diff(&new, options.threshold)];
@@ -66,12 +70,15 @@ pub(super) fn run(options: &Options) -> Result<Answer> {
 }
 
 /// `run_flag` is the option that picks this trace's run, which an error must name in place of `--run`.
-fn read(path: &Path, run: Option<&str>, run_flag: &str, filters: &Filters) -> Result<Trace> {
-    let explain = |error| match error {
-        ReadError::WhichRun { .. } => anyhow!("{}", error.to_string().replace("--run", run_flag)),
-        error => error.into(),
+fn read(path: &Path, run: Option<&str>, run_flag: &str, options: &Options) -> Result<Trace> {
+    let explain = |error: anyhow::Error| match error.downcast_ref() {
+        Some(ReadError::WhichRun { .. }) => anyhow!("{}", error.to_string().replace("--run", run_flag)),
+        _ => error,
     };
-    let trace = Trace::read(&[path.to_owned()], run, filters.filter()?);
+    let filter = options.filters.filter()?;
+    let trace = options
+        .hosts
+        .read(&[path.to_owned()], Need::Rows, |source, paths| read_trace(source, paths, run, filter));
     trace.map_err(explain).with_context(|| path.display().to_string())
 }
 

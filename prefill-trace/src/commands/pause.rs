@@ -5,7 +5,10 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use trace_runtime::__private::PAUSE_FILE;
 
+use crate::arguments::hosts::ensure_local;
+
 pub(super) fn set_paused(dir: &Path, is_paused: bool) -> Result<String> {
+    ensure_local(dir, if is_paused { "pause" } else { "resume" })?;
     ensure!(dir.is_dir(), "{} is not a folder; give the engine's PREFILL_TRACE_DIR", dir.display());
     let file = dir.join(PAUSE_FILE);
     if !is_paused && !file.exists() {

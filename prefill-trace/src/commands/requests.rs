@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use cli_support::Answer;
-use trace_report::Requests;
+use trace_report::__private::read_requests;
+use trace_service::Need;
 
 use crate::arguments::input::{Input, RequestFilters};
 use crate::present;
@@ -27,7 +28,10 @@ pub(crate) struct Options {
 pub(super) fn run(options: &Options) -> Result<Answer> {
     let Options { input, slowest, json, filters } = options;
     let slowest = slowest.unwrap_or(if *json { usize::MAX } else { SHOWN_AS_TEXT });
-    let requests = Requests::read(&input.paths, input.run.as_deref(), filters.filter()?, slowest)?;
+    let filter = filters.filter()?;
+    let requests = input.hosts.read(&input.paths, Need::Rows, |source, paths| {
+        read_requests(source, paths, input.run.as_deref(), filter, slowest)
+    })?;
     let layout = if filters.request.is_some() { present::followed_requests } else { present::requests };
     Answer::new(&requests, *json, || layout(&requests).to_string())
 }

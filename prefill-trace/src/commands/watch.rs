@@ -1,21 +1,24 @@
 //! `prefill-trace watch`: looks at a live job from outside.
 
+use std::collections::HashSet;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use cli_support::say;
-use trace_report::__private::{Disk, read_status};
+use cli_support::{plain, say};
+use trace_report::__private::{Disk, Source, ensure_reached, read_status};
 use trace_report::ReadError;
+use trace_service::{Fleet, Need};
 
+use crate::arguments::hosts::Hosts;
 use crate::arguments::numbers::amount;
 use crate::arguments::time::Times;
 use crate::{output_file, present};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// The trace folder. Add the flight rings' folder if the engine sees that under another path
+    /// The trace folder, or each host's service as http://HOST:PORT. Add the flight rings' folder if the engine sees that under another path
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// Watch only the runs of this name, the run of this number, or `latest` [default: every server that has not been replaced]
@@ -37,6 +40,8 @@ pub(crate) struct Options {
     #[arg(long, value_name = "FILE")]
     prometheus: Option<PathBuf>,
     #[command(flatten)]
+    hosts: Hosts,
+    #[command(flatten)]
     times: Times,
 }
 
@@ -46,12 +51,24 @@ pub(super) fn run(options: &Options) -> Result<()> {
     let stall_after = Duration::from_secs_f64(options.stall_after);
     let window = options.times.window()?;
     let mut last_complaint = String::new();
+    let client = options.hosts.client(&options.paths)?;
+    let mut said = HashSet::new();
     loop {
-        let status = match read_status(&Disk, &options.paths, options.run.as_deref(), window, stall_after) {
+        let fleet = client.as_ref().map(|client| client.gather(Need::Ends));
+        for note in fleet.iter().flat_map(Fleet::notes) {
+            if said.insert(note.clone()) {
+                say(plain(note));
+            }
+        }
+        let source = fleet.as_ref().map_or(&Disk as &dyn Source, |fleet| fleet);
+        let paths = fleet.as_ref().map_or_else(|| options.paths.clone(), Fleet::paths);
+        let looked = read_status(source, &paths, options.run.as_deref(), window, stall_after);
+        // What was looked for may be on a host that did not answer.
+        let status = match looked.map_err(|error| ensure_reached(source).err().unwrap_or(error)) {
             Ok(status) => Some(status),
             // The engine may be yet to start.
             Err(error) if !options.once && !matches!(error, ReadError::NewerFormat { .. }) => {
-                let complaint = error.to_string();
+                let complaint = error.to_string().lines().map(plain).collect::<Vec<_>>().join("\n");
                 if complaint != last_complaint {
                     say(format_args!("waiting: {complaint}"));
                     last_complaint = complaint;
@@ -76,7 +93,7 @@ pub(super) fn run(options: &Options) -> Result<()> {
             writeln!(io::stdout(), "{}{text}", if redraws { CLEAR_SCREEN } else { "" })?;
         }
         if options.once {
-            return Ok(());
+            return Ok(ensure_reached(source)?);
         }
         std::thread::sleep(Duration::from_secs_f64(options.interval.max(0.05)));
     }

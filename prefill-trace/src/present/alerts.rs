@@ -1,23 +1,33 @@
 //! What `watch` says needs attention, in plain words.
 
 use trace_report::__private::Alert;
-use trace_report::{RankState, RankStatus, StuckOn};
+use trace_report::{RankState, RankStatus, Status, StuckOn};
 
 use super::figures::some_of;
 
-pub(super) fn sentence(alert: &Alert<'_>) -> String {
+/// Whether a rank's host is worth naming.
+pub(super) fn spans_hosts(status: &Status) -> bool {
+    status.ranks.windows(2).any(|pair| pair[0].host != pair[1].host)
+}
+
+pub(super) fn sentence(alert: &Alert<'_>, status: &Status) -> String {
+    let sees_all_hosts = status.unreachable_hosts.is_empty();
     match alert {
         Alert::Suspect { rank, is_awaited } => {
             let charge = if *is_awaited { " never arrived" } else { "" };
-            format!("Rank {}{charge}: {}.", rank.rank, last_seen(rank))
+            let host = rank.host.as_ref().filter(|_| spans_hosts(status));
+            let host = host.map(|host| format!(" on {host}")).unwrap_or_default();
+            format!("Rank {}{host}{charge}: {}.", rank.rank, last_seen(rank))
         }
         Alert::Waiting { ranks, is_in_collective, has_suspect } => {
             let verb = if ranks.len() > 1 { "wait" } else { "waits" };
             let manner = if *is_in_collective { "in a collective" } else { "too" };
             let advice = if *has_suspect {
                 ""
-            } else {
+            } else if sees_all_hosts {
                 " No rank is known to be absent, so look at the interconnect."
+            } else {
+                " The cause may be on a host that cannot be read, or on the way to it."
             };
             format!("{} {verb} {manner}. {}{advice}", subject(ranks), example(ranks))
         }
@@ -27,6 +37,12 @@ pub(super) fn sentence(alert: &Alert<'_>) -> String {
             subject(ranks),
             example(ranks)
         ),
+        Alert::Missing(ranks) if !sees_all_hosts => {
+            format!(
+                "Nothing is known of rank {}, which may be on a host that cannot be read.",
+                some_of(*ranks)
+            )
+        }
         Alert::Missing(ranks) => format!("Nothing has been recorded here by rank {}.", some_of(*ranks)),
         Alert::WriterBlocked(ranks) => format!(
             "{}: the trace is not being written. The disk is full or hung, or the process is stopped.",

@@ -42,13 +42,15 @@ impl Document {
         }
     }
 
-    pub(super) fn problems(&mut self, problems: &[String]) {
-        if !problems.is_empty() {
-            self.0.push(Section {
-                title: "The trace is INCOMPLETE:".into(),
-                body: Body::Warnings(problems.into()),
-            });
+    /// A list that a page sets off.
+    pub(super) fn warnings(&mut self, title: &str, items: Vec<String>) {
+        if !items.is_empty() {
+            self.0.push(Section { title: title.into(), body: Body::Warnings(items) });
         }
+    }
+
+    pub(super) fn problems(&mut self, problems: &[String]) {
+        self.warnings("The trace is INCOMPLETE:", problems.into());
     }
 
     pub(super) fn table(&mut self, title: impl Into<String>, table: Table) {

@@ -24,6 +24,13 @@ type Chart = (String, String);
 
 pub(crate) fn report_page(trace: &Trace) -> Result<String> {
     let report = trace.report();
+    let mut tables = Document::default();
+    report::tables(&mut tables, &report, None);
+    let charts = report_charts(trace, &report)?;
+    Ok(page(&format!("Prefill trace of {}", report.run), &report::opening(&report), &charts, &tables))
+}
+
+pub(super) fn report_charts(trace: &Trace, report: &Report) -> Result<Vec<Chart>> {
     let ranges = trace.by_prefix(PREFIX_POINTS);
     let mut charts = Vec::new();
     if let Some(first_tokens) = &report.time_to_first_token {
@@ -48,11 +55,9 @@ pub(crate) fn report_page(trace: &Trace) -> Result<String> {
             })
         });
         charts.extend(against_prefix(clock, curves.collect(), "self ms per 1K new tokens and rank")?);
-        charts.extend(heat_maps(clock, &[("", &report)])?);
+        charts.extend(heat_maps(clock, &[("", report)])?);
     }
-    let mut tables = Document::default();
-    report::tables(&mut tables, &report, None);
-    Ok(page(&format!("Prefill trace of {}", report.run), &report::opening(&report), &charts, &tables))
+    Ok(charts)
 }
 
 /// `requests` are slowest first.
@@ -156,6 +161,18 @@ fn heat_maps(clock: Clock, reports: &[(&str, &Report)]) -> Result<Vec<Chart>> {
 }
 
 fn page(heading: &str, opening: &Document, charts: &[Chart], tables: &Document) -> String {
+    frame(heading, html! { (sections(opening)) (figures(charts)) (sections(tables)) })
+}
+
+pub(super) fn figures(charts: &[Chart]) -> Markup {
+    html! {
+        @for (title, svg) in charts {
+            figure { h2 { (title) } (PreEscaped(svg)) }
+        }
+    }
+}
+
+pub(super) fn frame(heading: &str, body: Markup) -> String {
     let markup = html! {
         (DOCTYPE)
         html lang="en" {
@@ -168,18 +185,14 @@ fn page(heading: &str, opening: &Document, charts: &[Chart], tables: &Document) 
             }
             body {
                 h1 { (plain(heading)) }
-                (sections(opening))
-                @for (title, svg) in charts {
-                    figure { h2 { (title) } (PreEscaped(svg)) }
-                }
-                (sections(tables))
+                (body)
             }
         }
     };
     markup.into_string()
 }
 
-fn sections(document: &Document) -> Markup {
+pub(super) fn sections(document: &Document) -> Markup {
     html! {
         @for section in &document.0 {
             @match &section.body {

@@ -98,6 +98,10 @@ pub(crate) fn report(report: &Report, by: Option<Grouping>) -> Document {
 
 pub(super) fn tables(document: &mut Document, report: &Report, by: Option<Grouping>) {
     first_token_tables(document, report);
+    chunk_tables(document, report, by);
+}
+
+pub(super) fn chunk_tables(document: &mut Document, report: &Report, by: Option<Grouping>) {
     request_table(document, report);
     phase_tables(document, &report.phases, "by phase, all ranks", usize::MAX);
     for clock in CLOCKS {
@@ -279,7 +283,7 @@ fn rate_tables(document: &mut Document, report: &Report) {
     document.table("The indexer's planner, all ranks", Table::new(header, rows));
 }
 
-fn first_token_tables(document: &mut Document, report: &Report) {
+pub(super) fn first_token_tables(document: &mut Document, report: &Report) {
     if let Some(path) = &report.request {
         if let Some(request) = &path.entry {
             request_tables(document, request);

@@ -3,7 +3,7 @@
 use trace_report::__private::{alerts, local_time};
 use trace_report::{Clock, RankState, RankStatus, Status};
 
-use super::alerts::sentence;
+use super::alerts::{sentence, spans_hosts};
 use super::document::{Document, Table};
 use super::figures::*;
 
@@ -21,13 +21,17 @@ pub(super) fn state_word(state: RankState) -> &'static str {
 }
 
 pub(crate) fn status(status: &Status) -> Document {
+    layout(status, &CLOCKS)
+}
+
+fn layout(status: &Status, clocks: &[Clock]) -> Document {
     let mut document = Document::default();
     let servers = status.servers();
     let is_shared = servers.len() > 1;
-    let mut attention = Vec::new();
+    let mut attention = unreachable_hosts(status);
     for server in &servers {
         let whose = if is_shared { format!("Server {}: ", server.server) } else { String::new() };
-        attention.extend(alerts(server).iter().map(|alert| format!("{whose}{}", sentence(alert))));
+        attention.extend(alerts(server).iter().map(|alert| format!("{whose}{}", sentence(alert, server))));
     }
     if !status.unreadable_files.is_empty() {
         attention.push(format!(
@@ -35,7 +39,7 @@ pub(crate) fn status(status: &Status) -> Document {
             some_of(&status.unreadable_files)
         ));
     }
-    document.list("Needs attention:", attention);
+    document.warnings("Needs attention:", attention);
     let unseen: Vec<_> =
         status.other_runs.iter().filter(|&name| servers.iter().all(|server| server.run != *name)).collect();
     for server in servers {
@@ -49,30 +53,50 @@ pub(crate) fn status(status: &Status) -> Document {
         if !unseen.is_empty() && server.server == status.server {
             title += &format!(" (--run picks another: {})", some_of(&unseen));
         }
-        rank_tables(&mut document, title, server);
+        rank_table(&mut document, title, server);
+        for &clock in clocks {
+            recent_phase_table(&mut document, server, clock);
+        }
     }
     document
 }
 
-fn rank_tables(document: &mut Document, heading: String, status: &Status) {
+/// When a network fails there may be hundreds, and the ranks must stay in sight.
+fn unreachable_hosts(status: &Status) -> Vec<String> {
+    const SHOWN: usize = 4;
+    let (shown, rest) = status.unreachable_hosts.split_at(status.unreachable_hosts.len().min(SHOWN));
+    let mut sentences: Vec<_> =
+        shown.iter().map(|host| format!("Cannot read {}: {}.", host.url, host.error)).collect();
+    if !rest.is_empty() {
+        sentences.push(format!("Nor {}; --json lists all.", some_of(rest.iter().map(|host| &host.url))));
+    }
+    sentences
+}
+
+fn rank_table(document: &mut Document, heading: String, status: &Status) {
     let count = |count: Option<u64>| or_dash(count, |count| count.to_string());
+    let has_hosts = spans_hosts(status);
     let rows = status.ranks.iter().map(|rank| {
         let queue =
             or_dash(rank.queue_depth.zip(rank.queue_limit), |(depth, limit)| format!("{depth}/{limit}"));
-        vec![
+        let mut row = vec![
             rank.rank.to_string(),
             state_word(rank.state).into(),
             count(rank.tokens_per_second),
             queue,
             count(rank.lost),
             now_in(rank),
-        ]
+        ];
+        if has_hosts {
+            row.insert(1, or_dash(rank.host.clone(), |host| host));
+        }
+        row
     });
-    let header = ["rank", "state", "tokens/s", "queue", "lost", "now in"];
-    document.table(heading, Table::new(header, rows));
-    for clock in CLOCKS {
-        recent_phase_table(document, status, clock);
+    let mut header = vec!["rank", "state", "tokens/s", "queue", "lost", "now in"];
+    if has_hosts {
+        header.insert(1, "host");
     }
+    document.table(heading, Table::new(header, rows));
 }
 
 fn recent_phase_table(document: &mut Document, status: &Status, clock: Clock) {

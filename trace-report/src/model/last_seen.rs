@@ -4,9 +4,7 @@ use std::fmt;
 
 use foldhash::{HashMap, HashSet};
 use serde::Serialize;
-use trace_runtime::__private::{
-    FlightRecord, FlightSnapshot, Gauge, RecordKind, monotonic_ns, unix_offset_ns,
-};
+use trace_runtime::__private::{FlightRecord, FlightSnapshot, Gauge, RecordKind};
 
 use crate::model::Layer;
 
@@ -74,9 +72,9 @@ pub(crate) fn last_beat_ns(ring: &FlightSnapshot) -> u64 {
     work.chain(beats).max().unwrap_or(0)
 }
 
-/// The present on the engine's monotonic clock, which in another time namespace is not ours.
+/// When the ring was copied, on the engine's monotonic clock, which in another time namespace is not ours.
 pub(crate) fn now_ns(ring: &FlightSnapshot) -> u64 {
-    monotonic_ns().wrapping_add(unix_offset_ns()).wrapping_sub(ring.gauge(Gauge::UnixOffsetNs))
+    ring.taken_unix_ns.wrapping_sub(ring.gauge(Gauge::UnixOffsetNs))
 }
 
 fn layer(record: &FlightRecord) -> Option<Layer> {

@@ -61,9 +61,19 @@ pub fn read_trace(
 }
 
 /// All of one run. The window only helps to pick that run.
-pub fn read_whole_run(paths: &[PathBuf], run: Option<&str>, window: Window) -> Result<Trace, ReadError> {
+pub fn read_whole_run(
+    source: Arc<dyn Source>,
+    paths: &[PathBuf],
+    run: Option<&str>,
+    window: Window,
+) -> Result<Trace, ReadError> {
     let wanted = Wanted { run, window, is_one: true };
-    Ok(read_runs(Arc::new(Disk), paths, wanted, Filter::default())?.remove(0))
+    Ok(read_runs(source, paths, wanted, Filter::default())?.remove(0))
+}
+
+/// Where a trace was read from, and an export reads it again.
+pub fn source_of(trace: &Trace) -> &dyn Source {
+    &*trace.source
 }
 
 /// Oldest first. There is at least one.

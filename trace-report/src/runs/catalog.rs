@@ -4,25 +4,24 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
-use trace_runtime::__private::schema::phase;
 use trace_runtime::__private::{RING_FOLDER, STARTING_PREFIX};
 
+use super::head::{Head, head};
 use super::life::{self, Evidence, Life};
 use super::ring::{Ring, find_ring, read_ring};
 use super::tail::{self, Tail};
 use crate::error::{ReadError, unreadable};
 use crate::model::control::{Engine, Identity, Open};
-use crate::model::names::Interner;
-use crate::row::{Body, Fault, Row, parse};
-use crate::source::{Blocks, Disk, Source, files_below, files_in, is_ring_file, is_trace_file, lines};
+use crate::source::{Disk, Source, files_below, files_in, is_ring_file, is_trace_file};
 
 pub(crate) struct Process {
     pub(crate) open: Open,
     pub(crate) engine: Option<Engine>,
     /// Its files with their segment numbers, in order. A rank whose disk is full may have only its ring.
     pub(crate) segments: Vec<(u64, PathBuf)>,
+    /// For each of its files, the rows that `open` and `engine` come from.
+    pub(super) head_rows: Vec<(PathBuf, String)>,
     pub(crate) tail: Tail,
     pub(crate) ring: Option<Ring>,
     /// Whether a live process holds its last file. `None` if the file system cannot tell.
@@ -37,6 +36,7 @@ impl Process {
             open,
             engine: None,
             segments: Vec::new(),
+            head_rows: Vec::new(),
             tail: Tail::default(),
             ring: None,
             is_held: Some(false),
@@ -113,6 +113,7 @@ impl<'a> Catalog<'a> {
         let is_forbidden = |file: &mut PathBuf| {
             is_trace_file(file)
                 && !self.paths.contains(file)
+                && self.source.digest(file).is_none()
                 && self.source.open(file).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
         };
         let forbidden: Vec<_> = self.files.extract_if(.., is_forbidden).collect();
@@ -125,7 +126,7 @@ impl<'a> Catalog<'a> {
     }
 
     /// A file that the user named is taken for a trace whatever its ending.
-    fn may_hold_rows(&self, file: &PathBuf) -> bool {
+    pub(super) fn may_hold_rows(&self, file: &PathBuf) -> bool {
         is_trace_file(file) || (self.paths.contains(file) && self.source.is_file(file) && !is_ring_file(file))
     }
 
@@ -139,12 +140,13 @@ impl<'a> Catalog<'a> {
     pub(crate) fn ranks_and_front_ends(&self) -> Result<Vec<Process>, ReadError> {
         let mut found = BTreeMap::<(Identity, Option<&Path>), Process>::new();
         for file in self.files.iter().filter(|file| self.may_hold_rows(file)) {
-            let Some(Head { open, engine }) = head(self.source, file)? else { continue };
+            let Some(Head { open, engine, rows }) = head(self.source, file)? else { continue };
             // With no start time, two files cannot be known to be one recording.
             let only_file = (open.unix_ns == 0).then_some(&**file);
             let process =
                 found.entry((open.identity(), only_file)).or_insert_with(|| Process::new(open.clone()));
             process.segments.push((open.segment, file.clone()));
+            process.head_rows.push((file.clone(), rows));
             process.engine = process.engine.take().or(engine);
             if open.segment > process.open.segment {
                 process.open = open;
@@ -177,9 +179,15 @@ impl<'a> Catalog<'a> {
             let name = file.file_name().unwrap_or_default();
             if name.as_encoded_bytes().starts_with(STARTING_PREFIX.as_bytes())
                 && self.source.is_held(file) == Some(true)
-                && let Ok(Some(Head { open, .. })) = head(self.source, file)
+                && let Ok(Some(Head { open, rows, .. })) = head(self.source, file)
             {
-                processes.push(Process { is_held: Some(true), is_starting: true, ..Process::new(open) });
+                let head_rows = vec![(file.clone(), rows)];
+                processes.push(Process {
+                    head_rows,
+                    is_held: Some(true),
+                    is_starting: true,
+                    ..Process::new(open)
+                });
             }
         }
         processes
@@ -208,34 +216,4 @@ pub fn written_by_descendants(files: &[PathBuf], pid: u32) -> Vec<PathBuf> {
     let descends =
         |head: Head| head.open.pt_lineage.iter().skip(1).any(|ancestor| ancestor.starts_with(&prefix));
     files.iter().filter(|file| head(&Disk, file).ok().flatten().is_some_and(descends)).cloned().collect()
-}
-
-/// What the start of a file says of its process.
-struct Head {
-    open: Open,
-    engine: Option<Engine>,
-}
-
-/// `None` if the first row is no `trace.open`, or if the file has just expired.
-fn head(source: &dyn Source, file: &Path) -> Result<Option<Head>, ReadError> {
-    let mut blocks = match Blocks::open(source, file) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        opened => opened.map_err(unreadable(file))?,
-    };
-    let mut block = Vec::new();
-    blocks.next_into(&mut block);
-    let names = Mutex::default();
-    let mut interner = Interner::new(&names);
-    let first = lines(&block).find_map(|line| parse(line, &mut interner).transpose());
-    let mut mentions =
-        lines(&block).filter(|line| memchr::memmem::find(line, phase::TRACE_ENGINE.as_bytes()).is_some());
-    let engine = mentions.find_map(|line| match parse(line, &mut interner).ok()??.body {
-        Body::Engine(engine) => Some(*engine),
-        _ => None,
-    });
-    match first {
-        Some(Ok(Row { body: Body::Open(open), .. })) => Ok(Some(Head { open: *open, engine })),
-        Some(Err(Fault::NewerFormat(found))) => Err(ReadError::NewerFormat { path: file.into(), found }),
-        _ => Ok(None),
-    }
 }

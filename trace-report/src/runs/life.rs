@@ -129,7 +129,7 @@ impl Evidence<'_> {
         }
         let in_file_ns = self.idle.and_then(|idle| idle.pt_host_end_ns).unwrap_or(0).max(self.last_row_ns);
         match self.ring {
-            Some(ring) if ring.is_alive => last_seen::now_ns(ring),
+            Some(ring) if ring.is_alive => last_seen::now_ns(ring).max(in_file_ns),
             Some(ring) => last_seen::last_beat_ns(ring).max(in_file_ns),
             None if self.is_held => {
                 let unix_now_ns = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;

@@ -11,7 +11,7 @@ use crate::model::control::Close;
 use crate::model::names::{Interner, Names};
 use crate::model::{Clock, PhaseKey};
 use crate::row::{Body, parse};
-use crate::source::{Blocks, Source, lines};
+use crate::source::{Blocks, PhaseDigest, Source, TailDigest, lines};
 use crate::statistics::percentile;
 
 /// How many bytes to read to learn how a process ended.
@@ -43,9 +43,51 @@ pub(crate) struct Tail {
     pub(crate) phases: Vec<RecentPhase>,
     /// Whether it has a collective in a kind of group that joins replicas.
     pub(crate) meets_other_replicas: bool,
+    /// The text of `close`, or else of `idle`.
+    ending_row: String,
+}
+
+impl Tail {
+    /// `bytes` is how many it was read from.
+    pub(super) fn digest(&self, bytes: u64) -> TailDigest {
+        let phase = |recent: &RecentPhase| PhaseDigest {
+            phase: recent.phase.clone(),
+            is_cuda: recent.clock == Clock::Cuda,
+            count: recent.count,
+            median_bits: recent.median_ms.to_bits(),
+        };
+        let has_ending = self.close.is_some() || self.idle.is_some();
+        TailDigest {
+            bytes,
+            ending_row: if has_ending { self.ending_row.clone() } else { String::new() },
+            last_row_ns: self.last_row_ns,
+            phases: self.phases.iter().map(phase).collect(),
+            meets_other_replicas: self.meets_other_replicas,
+        }
+    }
+
+    fn from_digest(digest: TailDigest, rank: Option<u32>) -> Self {
+        let recent = |phase: PhaseDigest| RecentPhase {
+            phase: phase.phase,
+            clock: if phase.is_cuda { Clock::Cuda } else { Clock::Host },
+            count: phase.count,
+            median_ms: f64::from_bits(phase.median_bits),
+        };
+        Self {
+            last_row_ns: digest.last_row_ns,
+            phases: digest.phases.into_iter().map(recent).collect(),
+            meets_other_replicas: digest.meets_other_replicas,
+            ..summarize(digest.ending_row.as_bytes(), rank).unwrap_or_default()
+        }
+    }
 }
 
 pub(crate) fn read(source: &dyn Source, file: &Path, rank: Option<u32>, bytes: u64) -> Tail {
+    if let Some(digest) =
+        source.digest(file).and_then(|digest| digest.tail).filter(|tail| tail.bytes >= bytes)
+    {
+        return Tail::from_digest(digest, rank);
+    }
     let stored_tail = source.tail(file, bytes).unwrap_or_default();
     // A compressed file has no rows at its end, and must be read through.
     summarize(&stored_tail, rank)
@@ -70,15 +112,18 @@ fn summarize(text: &[u8], rank: Option<u32>) -> Option<Tail> {
     let names = Mutex::<Names>::default();
     let mut interner = Interner::new(&names);
     let mut rows = lines(text)
-        .filter_map(|line| parse(line, &mut interner).ok()?)
-        .filter(|row| row.rank == rank)
+        .filter_map(|line| Some((line, parse(line, &mut interner).ok()??)))
+        .filter(|(_, row)| row.rank == rank)
         .peekable();
     rows.peek()?;
     let mut tail = Tail::default();
     let mut times = HashMap::<PhaseKey, Vec<f64>>::default();
     let mut groups = HashSet::default();
-    for row in rows {
+    for (line, row) in rows {
         tail.idle = None;
+        if matches!(row.body, Body::Close(_)) || (matches!(row.body, Body::Idle(_)) && tail.close.is_none()) {
+            tail.ending_row = String::from_utf8_lossy(line).into_owned();
+        }
         match row.body {
             Body::Span(span, _) => {
                 times.entry(span.key).or_default().push(span.ms);

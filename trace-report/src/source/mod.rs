@@ -6,6 +6,7 @@ mod decompress;
 mod disk;
 mod files;
 mod parallel;
+mod remote;
 
 use std::io::{self, Read};
 use std::ops::Range;
@@ -15,10 +16,13 @@ use std::time::SystemTime;
 
 use trace_runtime::__private::FlightSnapshot;
 
+use crate::error::{ReadError, UnreachableHost};
 pub(crate) use blocks::{Blocks, MAX_LINE_BYTES, WHOLE_FILE, lines};
 pub use disk::Disk;
 pub(crate) use files::{files_below, files_in, is_ring_file, is_trace_file, trace_files};
 pub(crate) use parallel::{in_parallel, on_threads};
+pub(crate) use remote::PhaseDigest;
+pub use remote::{Digest, TailDigest};
 
 /// Gives out trace files and flight rings by path.
 pub trait Source: Send + Sync + RefUnwindSafe {
@@ -50,6 +54,24 @@ pub trait Source: Send + Sync + RefUnwindSafe {
     /// The one path that stands for all the names of a file.
     fn canonical(&self, file: &Path) -> PathBuf {
         file.into()
+    }
+
+    /// What is at the two ends of a file, if the source knows that without reading it.
+    fn digest(&self, _file: &Path) -> Option<Digest> {
+        None
+    }
+
+    /// The hosts that have failed so far. Whatever was read lacks some or all of their files.
+    fn unreachable_hosts(&self) -> Vec<UnreachableHost> {
+        Vec::new()
+    }
+}
+
+/// Fails if what has been read from a source lacks a host.
+pub fn ensure_reached(source: &dyn Source) -> Result<(), ReadError> {
+    match source.unreachable_hosts() {
+        none if none.is_empty() => Ok(()),
+        hosts => Err(ReadError::Unreachable(hosts)),
     }
 }
 

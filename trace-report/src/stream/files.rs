@@ -1,6 +1,6 @@
 //! Files as a service needs them: in folders that may be empty, and of unknown content.
 
-use std::io;
+use std::io::{self, BufRead, Cursor, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
@@ -67,4 +67,26 @@ pub fn for_each_block(
         visit(&block)?;
     }
     Ok(blocks.error.map_or(Ok(()), Err))
+}
+
+/// A file's text in UTF-8, however it was saved.
+pub fn open_as_text(source: &dyn Source, file: &Path) -> io::Result<Box<dyn Read + Send>> {
+    Ok(Box::new(Text { blocks: Blocks::open(source, file)?, block: Cursor::default() }))
+}
+
+struct Text {
+    blocks: Blocks,
+    block: Cursor<Vec<u8>>,
+}
+
+impl Read for Text {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.block.fill_buf()?.is_empty() {
+            self.block.set_position(0);
+            if !self.blocks.next_into(self.block.get_mut()) {
+                return self.blocks.error.take().map_or(Ok(0), Err);
+            }
+        }
+        self.block.read(buffer)
+    }
 }

@@ -21,7 +21,7 @@ use crate::read::aliases::aliased_requests;
 use crate::row::{Body, Fault, Row, parse};
 use crate::source::{Source, lines};
 use files::trace_files_of_any;
-pub use files::{for_each_block, may_be_a_trace, may_have_rows_since, trace_files_now};
+pub use files::{for_each_block, may_be_a_trace, may_have_rows_since, open_as_text, trace_files_now};
 use output::Output;
 use selection::{Phases, Selector, WantedRun};
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::error::ReadError;
+use crate::error::{ReadError, UnreachableHost};
 use crate::model::time::{Window, timestamp};
 use crate::runs::catalog::{self, Catalog, Process};
 use crate::runs::launch::{Launch, launches};
@@ -49,6 +49,8 @@ pub struct Status {
     pub retired: bool,
     /// Trace files that this user may not read. Their processes are not shown.
     pub unreadable_files: Vec<String>,
+    /// The services that did not answer. Their ranks are among the missing ones, and are no suspects.
+    pub unreachable_hosts: Vec<UnreachableHost>,
     /// The other servers that share these folders.
     pub other_servers: Vec<Status>,
 }
@@ -85,7 +87,7 @@ pub fn read_status(
     let mut statuses = Vec::new();
     for (server, number) in shown.iter().zip(1..) {
         let ranks = ranks_with_recent_phases(source, server.launch, &processes, stall_after);
-        statuses.push(Status::new(server, number, ranks));
+        statuses.push(Status::new(server, number, ranks, source.unreachable_hosts()));
     }
     let precedence = |&index: &usize| {
         let launch = shown[index].launch;
@@ -137,13 +139,23 @@ impl Status {
         !self.suspect_ranks.is_empty() || self.ranks.iter().any(|rank| rank.state == RankState::Stalled)
     }
 
-    fn new(server: &Server<'_, '_>, number: usize, ranks: Vec<RankStatus>) -> Self {
+    fn new(
+        server: &Server<'_, '_>,
+        number: usize,
+        ranks: Vec<RankStatus>,
+        unreachable_hosts: Vec<UnreachableHost>,
+    ) -> Self {
         let launch = server.launch;
         let is_missing = |rank: &u32| ranks.binary_search_by_key(rank, |status| status.rank).is_err();
         let stated = launch.stated_ranks().into_iter().flatten();
         let missing_ranks: Vec<_> = stated.filter(is_missing).take(MAX_MISSING_RANKS).collect();
-        let Blame { waiting_ranks, suspect_ranks } =
-            if server.is_retired { Blame::default() } else { suspects::find(&ranks, &missing_ranks) };
+        let is_view_partial =
+            !unreachable_hosts.is_empty() && (!missing_ranks.is_empty() || launch.stated_ranks().is_empty());
+        let Blame { waiting_ranks, suspect_ranks } = if server.is_retired {
+            Blame::default()
+        } else {
+            suspects::find(&ranks, &missing_ranks, is_view_partial)
+        };
         Self {
             run: launch.name().into(),
             server: number,
@@ -155,6 +167,7 @@ impl Status {
             suspect_ranks,
             retired: server.is_retired,
             unreadable_files: Vec::new(),
+            unreachable_hosts,
             other_servers: Vec::new(),
         }
     }

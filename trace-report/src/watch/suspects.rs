@@ -51,11 +51,12 @@ fn is_stalled_without_spans(rank: &RankStatus) -> bool {
         && rank.threads.iter().all(|thread| thread.is_unrecorded)
 }
 
-pub(super) fn find(ranks: &[RankStatus], missing: &[u32]) -> Blame {
-    let job = Job::new(ranks, missing.is_empty());
+/// In a partial view, ranks may be running on a host that cannot be seen.
+pub(super) fn find(ranks: &[RankStatus], missing: &[u32], is_view_partial: bool) -> Blame {
+    let job = Job::new(ranks, missing.is_empty() && !is_view_partial, is_view_partial);
     let mut suspects: BTreeSet<_> =
         ranks.iter().filter(|rank| job.is_suspect(rank)).map(|rank| rank.rank).collect();
-    if !job.in_collective.is_empty() {
+    if !job.in_collective.is_empty() && !is_view_partial {
         suspects.extend(missing);
     }
     let is_waiting = |rank: &&RankStatus| {
@@ -75,10 +76,11 @@ struct Job<'a> {
     held_from_outside: Vec<&'a RankStatus>,
     /// Whether its replicas run in step.
     is_joined: bool,
+    is_view_partial: bool,
 }
 
 impl<'a> Job<'a> {
-    fn new(ranks: &'a [RankStatus], has_all_ranks: bool) -> Self {
+    fn new(ranks: &'a [RankStatus], has_all_ranks: bool, is_view_partial: bool) -> Self {
         let is_in_collective =
             |rank: &&RankStatus| rank.state == RankState::Stalled && !rank.frozen && call(rank).is_some();
         let in_collective: Vec<_> = ranks.iter().filter(is_in_collective).collect();
@@ -93,7 +95,7 @@ impl<'a> Job<'a> {
             |rank: &'a RankStatus| has_all_ranks && rank.expert_ranks > Some(group_of(rank).count() as u32);
         let is_joined = ranks.iter().any(|rank| rank.meets_other_replicas || shares_experts(rank))
             || held_from_outside.iter().any(is_whole_replica);
-        Self { ranks, in_collective, held_from_outside, is_joined }
+        Self { ranks, in_collective, held_from_outside, is_joined, is_view_partial }
     }
 
     fn is_suspect(&self, rank: &RankStatus) -> bool {
@@ -135,6 +137,7 @@ impl<'a> Job<'a> {
         let (replica, others): (Vec<_>, Vec<_>) =
             self.ranks.iter().partition(|peer| peer.replica == rank.replica);
         let other_may_be_late = self.is_joined && others.iter().any(|peer| call(peer).is_none());
-        (replica.len() > 1 || other_may_be_late) && replica.into_iter().all(is_stalled_without_spans)
+        (replica.len() > 1 || other_may_be_late || self.is_view_partial)
+            && replica.into_iter().all(is_stalled_without_spans)
     }
 }

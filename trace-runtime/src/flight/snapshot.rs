@@ -10,6 +10,7 @@ use std::sync::atomic::{Ordering::Acquire, fence};
 use super::layout::*;
 use super::slot::Reading;
 use crate::format::packing::unpack_option;
+use crate::sys::clock::{monotonic_ns, unix_offset_ns};
 use crate::sys::file_locks::is_held;
 use crate::sys::host::text_before_nul;
 
@@ -20,16 +21,20 @@ const ATTEMPTS_PER_SECTION: usize = 32;
 pub struct FlightSnapshot {
     /// Whether the process that writes it lives.
     pub is_alive: bool,
+    /// When it was copied, by the clock of that process's host.
+    pub taken_unix_ns: u64,
     /// Its `trace.open` row, without the probes.
     pub open_row: String,
     /// The whole records.
     pub records: Vec<FlightRecord>,
     /// How many records were left out because they were torn or overwritten.
     pub unreadable: usize,
-    header: [u64; OPEN_ROW.start],
+    /// The words that `gauge` reads.
+    pub header: [u64; OPEN_ROW.start],
 }
 
 /// A span that is open, or that ended lately.
+#[derive(Clone)]
 pub struct FlightRecord {
     /// Where it lies in the ring.
     pub slot: usize,
@@ -82,14 +87,21 @@ impl FlightSnapshot {
         }
         let file = File::open(path)?;
         let is_alive = is_held(&file)?;
+        let taken_unix_ns = monotonic_ns().wrapping_add(unix_offset_ns());
         let start = read_words(&file, 0, OPEN_ROW.end)?;
         let header: [u64; OPEN_ROW.start] = std::array::from_fn(|at| start[at]);
         if header[..2] != SIGNATURE {
             return Err(foreign());
         }
         let row: Vec<_> = start[OPEN_ROW].iter().flat_map(|word| word.to_ne_bytes()).collect();
-        let mut snapshot =
-            Self { is_alive, open_row: text_before_nul(&row), records: Vec::new(), unreadable: 0, header };
+        let mut snapshot = Self {
+            is_alive,
+            taken_unix_ns,
+            open_row: text_before_nul(&row),
+            records: Vec::new(),
+            unreadable: 0,
+            header,
+        };
         for section in 0..SECTIONS {
             let readings = read_section(&file, section)?;
             for (index, reading) in (section * SLOTS_PER_SECTION..).zip(readings) {

@@ -1,7 +1,9 @@
 //! The files that may be served: the traces in the folders that the operator named, and nothing else.
 
+mod names;
 mod pinned;
 
+use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -54,7 +56,7 @@ impl Folders {
     /// Opens a file if it is a trace, and lies in the folders once its links are followed.
     pub(crate) fn pin(&self, file: &Path) -> io::Result<Pinned> {
         let pinned = self.pin_inside(file)?;
-        if !pinned.path().is_file() || !may_be_a_trace(&Disk, pinned.path())? {
+        if !pinned.path().is_file() || !is_a_trace(pinned.path())? {
             return Err(withheld("it does not start with trace rows"));
         }
         Ok(pinned)
@@ -76,6 +78,14 @@ impl Folders {
             None => bytes,
         }
     }
+}
+
+fn is_a_trace(file: &Path) -> io::Result<bool> {
+    // This is asked at every read, so the recorder's own files take a short cut.
+    const RECORDED: &[u8] = br#"{"phase":"trace.open""#;
+    let mut start = [0; RECORDED.len()];
+    let length = File::open(file)?.read(&mut start)?;
+    Ok(start[..length] == *RECORDED || may_be_a_trace(&Disk, file)?)
 }
 
 const WITHHELD: ErrorKind = ErrorKind::InvalidData;

@@ -12,10 +12,13 @@ use crate::error::{ApiError, ApiResult};
 use crate::node::Node;
 use crate::query::Query;
 
+pub(super) fn stall_after(query: &mut Query) -> ApiResult<Duration> {
+    Ok(query.parsed("stall-after", spelling::amount('s'))?.map_or(STALL_AFTER, Duration::from_secs_f64))
+}
+
 pub(super) async fn status(State(node): State<Arc<Node>>, mut query: Query) -> ApiResult<Response> {
     let run = query.text("run")?;
-    let stall_after = query.parsed("stall-after", spelling::amount('s'))?;
-    let stall_after = stall_after.map_or(STALL_AFTER, Duration::from_secs_f64);
+    let stall_after = stall_after(&mut query)?;
     let window = query.window()?;
     query.finish()?;
     node.look(move |folders, paths| {

@@ -1,7 +1,9 @@
 //! The routes. `docs/service.md` says what each answers.
 
 mod answers;
+mod files;
 mod info;
+mod page;
 pub(crate) mod rows;
 
 use std::sync::Arc;
@@ -15,11 +17,14 @@ use crate::node::Node;
 
 pub(crate) fn router(node: Arc<Node>) -> Router {
     Router::new()
+        .route("/", get(page::page))
         .route("/v1/info", get(info::info))
         .route("/v1/status", get(answers::status))
         .route("/v1/report", get(answers::report))
         .route("/v1/requests", get(answers::requests))
         .route("/v1/rows", get(rows::rows))
+        .route("/v1/files", get(files::list))
+        .route("/v1/files/{*name}", get(files::bytes))
         .with_state(node)
         .fallback(no_such_route)
         .method_not_allowed_fallback(no_such_method)

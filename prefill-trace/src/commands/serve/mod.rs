@@ -4,10 +4,11 @@ mod presenter;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use cli_support::{read_text, say};
 use trace_service::{Certificate, Server, Settings, Token};
 
+use crate::arguments::hosts::ensure_local;
 use crate::arguments::input::engine_key;
 
 #[derive(clap::Args)]
@@ -30,13 +31,7 @@ pub(crate) struct Options {
 }
 
 pub(super) fn run(options: Options) -> Result<()> {
-    for path in &options.paths {
-        ensure!(
-            !path.to_string_lossy().contains("://"),
-            "{} is a URL, and a service serves only its own machine's files; give the trace folder",
-            path.display()
-        );
-    }
+    options.paths.iter().try_for_each(|path| ensure_local(path, "serve"))?;
     let settings = Settings {
         paths: options.paths.clone(),
         listen: options.listen,

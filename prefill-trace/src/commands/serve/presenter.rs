@@ -2,13 +2,19 @@
 
 use serde_json::Value;
 use trace_report::Report;
+use trace_service::Overview;
 
 use crate::commands::report::WithFindings;
+use crate::present;
 
 pub(super) struct Presenter;
 
 impl trace_service::Presenter for Presenter {
     fn report(&self, report: &Report) -> serde_json::Result<Value> {
         serde_json::to_value(WithFindings::new(report))
+    }
+
+    fn page(&self, overview: &Overview) -> anyhow::Result<String> {
+        present::live_page(overview)
     }
 }

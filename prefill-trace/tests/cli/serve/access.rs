@@ -83,6 +83,30 @@ fn only_traces_that_lie_in_its_folders_are_served_and_the_rest_is_named() {
             assert!(text.contains(words), "{route} lacks {words}");
         }
     }
+    let ran = run(folder.path(), &format!("check {}", service.url));
+    assert!(
+        ran.code == 1 && ran.stdout.contains("link.jsonl") && ran.stdout.contains("notes.jsonl"),
+        "{}",
+        ran.stdout
+    );
+
+    assert_eq!(service.get("/v1/files/prefill-r0-p1.jsonl?start=2&end=7").text(), "phase");
+    let absolute = path("outside/prefill-r2-p1.jsonl").to_string_lossy().replace('/', "%2F");
+    for name in [
+        "link.jsonl",
+        "notes.jsonl",
+        "notes.txt",
+        "pipe.jsonl",
+        "inner/prefill-r2-p1.jsonl",
+        "../outside/prefill-r2-p1.jsonl",
+        "%2E%2E%2Foutside%2Fprefill-r2-p1.jsonl",
+        "%252E%252E%252Foutside%252Fprefill-r2-p1.jsonl",
+        "a%00.jsonl",
+        "prefill-r0-p1.jsonl?inode=0",
+        &absolute,
+    ] {
+        service.get(&format!("/v1/files/{name}")).assert_error(404, "there is no trace");
+    }
 }
 
 #[test]
