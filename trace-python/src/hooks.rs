@@ -4,6 +4,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyDict};
+use trace_runtime::__private::CaptureRequest;
 use trace_runtime::Stream;
 
 use crate::errors::contained;
@@ -14,6 +15,7 @@ struct Hooks {
     current_stream: Py<PyAny>,
     before_chunk: Py<PyAny>,
     after_chunk: Py<PyAny>,
+    capture: Py<PyAny>,
     modules: Py<PyDict>,
 }
 
@@ -29,9 +31,17 @@ pub(crate) fn set_hooks(
     current_stream: Py<PyAny>,
     before_chunk: Py<PyAny>,
     after_chunk: Py<PyAny>,
+    capture: Py<PyAny>,
 ) -> PyResult<()> {
     let modules = py.import("sys")?.getattr("modules")?.cast_into()?.unbind();
-    HOOKS.get_or_init(py, || Hooks { prepare_process, current_stream, before_chunk, after_chunk, modules });
+    HOOKS.get_or_init(py, || Hooks {
+        prepare_process,
+        current_stream,
+        before_chunk,
+        after_chunk,
+        capture,
+        modules,
+    });
     Ok(())
 }
 
@@ -51,6 +61,14 @@ pub(crate) fn before_chunk(py: Python<'_>) -> PyResult<()> {
 pub(crate) fn after_chunk(py: Python<'_>) -> PyResult<()> {
     let Some(hooks) = HOOKS.get(py) else { return Ok(()) };
     contained(py, EVIDENCE, "", hooks.after_chunk.call0(py)).map(drop)
+}
+
+/// `_capture.before_chunk`.
+pub(crate) fn capture(py: Python<'_>, request: Option<CaptureRequest>) -> PyResult<Bound<'_, PyAny>> {
+    let Some(hooks) = HOOKS.get(py) else { return Ok(py.None().into_bound(py)) };
+    let timed =
+        request.map(|request| (request.dir.into_os_string(), request.version, request.rank, request.step));
+    hooks.capture.bind(py).call1((timed,))
 }
 
 pub(crate) fn current_stream(py: Python<'_>) -> PyResult<Option<Stream>> {

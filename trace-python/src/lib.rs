@@ -3,8 +3,10 @@
 //!
 //! `scope` is the context manager behind spans and chunks. It uses `values` to convert fields, `hooks` to
 //! ask PyTorch for the rank and the stream, and `errors` to keep its failures from the engine. `requests`
-//! and `engine` write the rows that belong to no chunk, and `evidence` counts what pauses one.
+//! and `engine` write the rows that belong to no chunk, and `evidence` counts what pauses one. `capture` has a
+//! chunk profiled when `prefill-trace capture` asks.
 
+mod capture;
 mod engine;
 mod errors;
 mod evidence;
@@ -21,6 +23,8 @@ mod _native {
     use pyo3::prelude::*;
     use trace_runtime::__private as runtime;
 
+    #[pymodule_export]
+    use crate::capture::{start_ranges, stop_ranges};
     #[pymodule_export]
     use crate::engine::{describe_engine, engine_probe};
     #[pymodule_export]
@@ -40,6 +44,7 @@ mod _native {
 
     #[pymodule_init]
     fn prepare(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        runtime::declare_can_capture();
         crate::scope::innermost::prepare(module.py())?;
         crate::errors::origin::prepare(module.py())
     }

@@ -19,7 +19,7 @@
 //! | Module | Its job |
 //! |---|---|
 //! | `judge` | Decides what stands out in an answer, and who is to blame |
-//! | `report`, `requests`, `fit`, `diff`, `export`, `watch` | The answers, one for each command |
+//! | `report`, `requests`, `fit`, `diff`, `export`, `watch`, `kernels` | The answers, one for each command |
 //! | `stream` | Selects rows line by line, for the service |
 //! | `spelling` | Parses the values of filters |
 //! | `analysis` | Measures a trace: problems, batches, requests, phases, collectives, cost models, causes |
@@ -38,6 +38,7 @@ mod error;
 mod export;
 mod fit;
 mod judge;
+mod kernels;
 mod model;
 mod read;
 mod report;
@@ -68,6 +69,7 @@ pub use diff::{Diff, PhaseChange, Served, Unlike, Verdict, Workload, WorkloadVer
 pub use error::{ReadError, UnreachableHost};
 pub use export::Format;
 pub use fit::{Fit, PhaseFit, PhasePrediction, Prediction};
+pub use kernels::{Device, Kernel, KernelKind, Kernels, KernelsError, KindTotal, PhaseKernels, RankKernels};
 pub use model::filter::Filter;
 pub use model::last_seen::{GpuPosition, LastSeen, Position};
 pub use model::plans::Plans;

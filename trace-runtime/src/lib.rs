@@ -71,9 +71,11 @@ pub mod __private {
     pub use crate::flight::{
         FlightRecord, FlightSnapshot, Gauge, RING_FOLDER, RecordKind, SHARED_MEMORY, remove_ring,
     };
+    pub use crate::format::capture::{CaptureRequest, declare_can_capture};
     pub use crate::format::field::Value;
     pub use crate::format::file_names::{
-        PAUSE_FILE, STARTING_PREFIX, is_any_segment_name, is_ring_name, is_segment_name,
+        CAPTURE_FILE, CAPTURES_FOLDER, PAUSE_FILE, STARTING_PREFIX, is_any_segment_name, is_ring_name,
+        is_segment_name,
     };
     pub use crate::format::hashing::{hex, request_hash};
     pub use crate::format::overlay::{declare_compiled_away, declare_overlay};
@@ -83,7 +85,7 @@ pub mod __private {
     pub use crate::session::evidence::{Counter, count, set_other_interpreter_threads};
     pub use crate::session::global::{is_active, is_serving};
     pub use crate::session::shutdown::close_all;
-    pub use crate::settings::{VARIABLES, parse_switch, settings_from, switched_on};
+    pub use crate::settings::{VARIABLES, parse_size, parse_switch, settings_from, switched_on};
     pub use crate::span::builder::SpanBuilder;
     pub use crate::span::chunk_builder::ChunkBuilder;
     pub use crate::span::context::SpanContext;

@@ -12,7 +12,7 @@ const EXPECTED_FRACTION: &str = "a fraction from 0 to 1, such as 0.05";
 const EXPECTED_SIZE: &str = "a size of at least 16K, such as 500M or 2G";
 
 /// Every variable of this project: the recorder's, then the launcher's and the tests'.
-pub const VARIABLES: [&str; 17] = [
+pub const VARIABLES: [&str; 18] = [
     "PREFILL_TRACE",
     "PREFILL_TRACE_CLOCK",
     "PREFILL_TRACE_DIR",
@@ -30,6 +30,7 @@ pub const VARIABLES: [&str; 17] = [
     "PREFILL_TRACE_TARGET",
     "PREFILL_TRACE_SITE",
     "PREFILL_TRACE_TEST_CACHE",
+    "PREFILL_TRACE_TEST_PROFILES",
 ];
 
 /// Which clock times a span.
@@ -263,7 +264,7 @@ impl Variables<'_> {
 }
 
 /// `2G`, `2GB`, `2Gi` and `2 GiB` are all 2^31.
-fn parse_size(value: &str) -> Option<u64> {
+pub fn parse_size(value: &str) -> Option<u64> {
     let value = value.to_ascii_lowercase();
     let (number, unit) = value.split_at(value.find(char::is_alphabetic).unwrap_or(value.len()));
     let unit = unit.strip_suffix('b').unwrap_or(unit);

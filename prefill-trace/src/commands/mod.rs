@@ -1,6 +1,7 @@
 //! The subcommands. Each has a file or a folder of its name, with its options and its `run`.
 
 mod ab;
+mod capture;
 mod check;
 mod clean;
 mod demo;
@@ -9,6 +10,7 @@ mod doctor;
 mod env;
 mod export;
 mod fit;
+mod kernels;
 mod pause;
 mod report;
 mod requests;
@@ -52,6 +54,10 @@ pub(crate) enum Command {
     Export(export::Options),
     /// Show each rank of a live job, and which one is to blame for a stall.
     Watch(watch::Options),
+    /// Have a live PyTorch engine profile its next chunks. That slows it while it lasts.
+    Capture(capture::Options),
+    /// List the costliest kernels of a capture or a torch.profiler file, by phase and by kind.
+    Kernels(kernels::Options),
     /// List the runs in a folder, newest first.
     Runs(runs::Options),
     /// Remove the traces and flight rings of processes that have ended.
@@ -91,6 +97,8 @@ pub(crate) fn run(command: Command) -> Result<Answer> {
         Command::Diff(options) => diff::run(&options),
         Command::Export(options) => export::run(&options).map(|()| Answer::default()),
         Command::Watch(options) => watch::run(&options).map(|()| Answer::default()),
+        Command::Capture(options) => capture::run(&options),
+        Command::Kernels(options) => kernels::run(&options),
         Command::Runs(options) => runs::run(&options),
         Command::Clean(options) => clean::run(&options),
         Command::Pause { dir } => pause::set_paused(&dir, true).map(Answer::text),

@@ -39,6 +39,9 @@ pub(super) fn opening(diff: &Diff) -> Document {
     if diff.left_out_chunks > 0 {
         compared += &format!(" Left out {} as damaged or failed.", diff.left_out_chunks);
     }
+    if diff.captured_chunks > 0 {
+        compared += &format!(" Left out {} that a kernel capture slowed.", diff.captured_chunks);
+    }
     document.list(&compared, findings(diff));
     let changes = diff.setup_changes.iter();
     let changes = changes.map(|change| format!("{}: from {} to {}", change.setting, change.base, change.new));
@@ -63,6 +66,7 @@ fn workload_verdict(workload: &Workload) -> String {
                 Unlike::OtherPrompts => "the runs served unlike prompts",
                 Unlike::OtherClock => "the runs were timed on different clocks",
                 Unlike::MissingChunks => "some chunks are missing or failed",
+                Unlike::Captured => "a kernel capture held one up; leave it out with --since or --until",
                 Unlike::NoTimes => "the rows do not say when their chunks ended",
                 _ => "there are too few chunks",
             };

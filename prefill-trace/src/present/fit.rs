@@ -21,6 +21,10 @@ pub(crate) fn fit(fit: &Fit, predict: Option<u64>) -> Document {
     if fit.left_out_chunks > 0 {
         summary += &format!(" Left out {} as damaged or failed.", counted(fit.left_out_chunks, "chunk"));
     }
+    if fit.captured_chunks > 0 {
+        summary +=
+            &format!(" Left out {} that a kernel capture slowed.", counted(fit.captured_chunks, "chunk"));
+    }
     document.say(summary);
     document.list("Read the figures with care:", fit.limits.iter().filter_map(limit).collect());
     let row = |phase: &PhaseFit| {

@@ -2,6 +2,7 @@
 //! terminal and a page then show in their own ways.
 
 mod alerts;
+mod capture;
 mod cause_words;
 mod charts;
 mod diff;
@@ -10,6 +11,7 @@ mod figures;
 mod findings;
 mod fit;
 mod group_table;
+mod kernels;
 mod page;
 mod prometheus;
 mod report;
@@ -19,10 +21,12 @@ mod requests;
 mod runs;
 mod status;
 
+pub(crate) use capture::{Captured, Outcome, RankCapture, captured};
 pub(crate) use diff::diff;
 pub(crate) use document::Table;
 pub(crate) use findings::{WordedFinding, findings};
 pub(crate) use fit::fit;
+pub(crate) use kernels::kernels;
 pub(crate) use page::{diff_page, report_page};
 pub(crate) use prometheus::prometheus;
 pub(crate) use report::{Grouping, check, report, short_report};

@@ -1,6 +1,7 @@
 //! The `prefill-trace` command, as users run it.
 
 mod ab;
+mod capture;
 mod causes;
 mod check;
 mod cost_model;
@@ -15,6 +16,7 @@ mod findings;
 mod fit;
 mod hostile;
 mod job;
+mod kernels;
 mod report;
 mod requests;
 mod run;

@@ -1,5 +1,6 @@
 """The life of a real server on two ranks: untraced, then traced, then restarted into the same folder."""
 
+import itertools
 import json
 import os
 import shutil
@@ -13,6 +14,7 @@ from types import SimpleNamespace
 import installs
 import pytest
 import server
+from capturing import Capture, kernels, outcomes
 from coverage_checks import assert_covered
 from server import Server, wait_until
 from support import command, rows_in
@@ -52,7 +54,7 @@ def first(engine, folder):
 
 @pytest.fixture(scope="module")
 def second(engine, folder, first):
-    """Is watched while it starts, has a worker frozen in a decode, and is stopped with SIGTERM."""
+    """Is watched while it starts, has a worker frozen in a decode, is captured, and gets SIGTERM."""
     with Server(engine, folder) as running:
         while_starting = []
         while not running.is_ready():
@@ -62,6 +64,8 @@ def second(engine, folder, first):
         when_frozen = freeze_during_a_decode(running, when_ready["ranks"][1]["pid"])
         wait_until_idle(running)
         when_thawed = running.watch("--stall-after=2")
+        captured = capture_two_chunks(running)
+        wait_until_idle(running)
         running.terminate()
     return SimpleNamespace(
         server=running,
@@ -69,6 +73,7 @@ def second(engine, folder, first):
         when_ready=when_ready,
         when_frozen=when_frozen,
         when_thawed=when_thawed,
+        captured=captured,
     )
 
 
@@ -98,6 +103,12 @@ def freeze_during_a_decode(running, pid):
             os.kill(pid, signal.SIGCONT)
             hang_up.set()
             request.result()
+
+
+def capture_two_chunks(running):
+    prompts = (tokens(f"captured {number}", 300) for number in itertools.count())
+    capture = Capture(running.traces, "--chunks=2", "--json")
+    return capture.during(lambda: send(running.port, Exchange("captured"), next(prompts), 2)).answer()
 
 
 def states(status):
@@ -211,6 +222,18 @@ def test_watch_names_a_frozen_worker_and_not_the_one_that_waits_for_it(second):
     assert second.when_frozen["suspect_ranks"] == [1]
     assert [rank["frozen"] for rank in second.when_frozen["ranks"]] == [False, True]
     assert (states(second.when_thawed), second.when_thawed["suspect_ranks"]) == (["running", "running"], [])
+
+
+def test_a_capture_lists_operators_under_our_phases_on_every_rank(second):
+    assert outcomes(second.captured) == [("done", 2)] * len(RANKS)
+    for rank in RANKS:
+        found = kernels(second.server.traces, f"--rank={rank}")
+        kinds = {phase["phase"]: {kind["kind"] for kind in phase["by_kind"]} for phase in found["by_phase"]}
+        assert "matrix_product" in kinds["mlp"] & kinds["attention.projection"]
+        assert "attention" in kinds["attention"] and "collective" in kinds["collective.all_reduce"]
+        assert None not in kinds
+    report = second.server.report("--run=latest")
+    assert any("a kernel capture profiled 2 chunk(s)" in omission for omission in report["omissions"])
 
 
 def test_a_traced_vllm_leaves_nothing_in_the_cache_that_an_untraced_one_reads(engine, first):

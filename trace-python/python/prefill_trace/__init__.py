@@ -7,7 +7,7 @@
 Nothing is recorded unless PREFILL_TRACE=1 is set. Importing this imports no other package.
 """
 
-from . import _evidence, _native, _process, _torch
+from . import _capture, _evidence, _native, _process, _torch
 from ._api import (
     begin,
     call,
@@ -43,5 +43,11 @@ __all__ = [
     "trace_execution",
 ]
 
-_native.set_hooks(_process.prepare, _torch.current_stream, _evidence.before_chunk, _evidence.after_chunk)
+_native.set_hooks(
+    _process.prepare,
+    _torch.current_stream,
+    _evidence.before_chunk,
+    _evidence.after_chunk,
+    _capture.before_chunk,
+)
 _native.announce_process()

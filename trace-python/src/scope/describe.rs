@@ -17,6 +17,7 @@ use trace_runtime::{Member, Stream};
 
 use super::innermost::{self, Innermost};
 use super::modules::Attached;
+use crate::capture::{self, Profiled};
 use crate::errors::{contained, contained_when_serving, evaluate, or_else};
 use crate::{hooks, values};
 
@@ -35,6 +36,14 @@ pub(crate) struct Batch {
     pub(crate) groups: Option<Py<PyDict>>,
     /// A lambda that gives the probes for a model's modules.
     pub(crate) modules: Option<Py<PyAny>>,
+}
+
+/// A chunk that has opened, with what lasts as long as it does.
+#[derive(Default)]
+pub(super) struct OpenChunk {
+    pub(super) span: Option<OpenSpan>,
+    pub(super) modules: Option<Attached>,
+    pub(super) profiled: Option<Profiled>,
 }
 
 pub(crate) struct Watched {
@@ -162,9 +171,9 @@ impl Details {
         py: Python<'_>,
         innermost: &Innermost<'_>,
         batch: &Batch,
-    ) -> PyResult<(Option<OpenSpan>, Option<Attached>)> {
+    ) -> PyResult<OpenChunk> {
         self.visit_fields(py, CHUNK, RowKind::ChunkBegin, None::<fn(&str, Value<'_>)>)?;
-        let Some(mut builder) = ChunkBuilder::new(None) else { return Ok((None, None)) };
+        let Some(mut builder) = ChunkBuilder::new(None) else { return Ok(OpenChunk::default()) };
         let members = self.members(py, batch)?;
         let is_skipped = members.is_none();
         builder.members(members.unwrap_or_default());
@@ -176,7 +185,8 @@ impl Details {
             declare_groups(groups.bind(py), is_timed)?;
         }
         if is_skipped {
-            return Ok((innermost.with_context(|outer| watch(outer, CHUNK_SKIPPED, false)), None));
+            let span = innermost.with_context(|outer| watch(outer, CHUNK_SKIPPED, false));
+            return Ok(OpenChunk { span, ..OpenChunk::default() });
         }
         let mut attached = None;
         if is_timed {
@@ -188,7 +198,8 @@ impl Details {
             }
             hooks::before_chunk(py)?;
         }
-        Ok((Some(builder.start()), attached))
+        let profiled = capture::before_chunk(py, &mut builder, is_timed)?;
+        Ok(OpenChunk { span: Some(builder.start()), modules: attached, profiled })
     }
 
     /// `None` if `when` leaves the step out, or if a lambda failed.

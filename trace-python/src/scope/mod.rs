@@ -14,11 +14,13 @@ use pyo3::exceptions::{PyGeneratorExit, PyRuntimeError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyString};
+use trace_runtime::__private::schema::phase::CHUNK_TOTAL;
 use trace_runtime::__private::{OpenSpan, SpanContext, is_active};
 
+use crate::capture::{Profiled, Range};
 use crate::errors::contained_when_serving;
 use crate::hooks;
-use describe::{Batch, Details, Watched, start_watch};
+use describe::{Batch, Details, OpenChunk, Watched, start_watch};
 use innermost::{Innermost, Links};
 use modules::Attached;
 use rules::{Between, Rules};
@@ -53,6 +55,9 @@ pub(crate) struct Scope {
     /// The scope that goes on when this one closes.
     interrupted: Option<Py<Scope>>,
     modules: Option<Attached>,
+    /// Its span, as a kernel capture's profiler sees it.
+    range: Option<Range>,
+    profiled: Option<Profiled>,
 }
 
 impl Scope {
@@ -95,8 +100,9 @@ impl Scope {
                 Self::start_span(&innermost, phase.bind(py), details, rules.as_deref())?
             }
             Plan::Chunk(batch, details) => {
-                let (span, modules) = details.start_chunk(py, &innermost, batch)?;
-                Self { modules, is_step: true, ..holding(span) }
+                let OpenChunk { span, modules, profiled } = details.start_chunk(py, &innermost, batch)?;
+                let range = Range::open(py, CHUNK_TOTAL);
+                Self { modules, range, profiled, is_step: true, ..holding(span) }
             }
             Plan::Watch(watched) => holding(start_watch(py, &innermost, watched)?),
             Plan::Join(context) => holding(context.as_deref().cloned().map(OpenSpan::entering)),
@@ -117,7 +123,7 @@ impl Scope {
         }
         let pushed = innermost.push(scope, generator);
         if pushed.is_err() {
-            Self::close(scope, true);
+            Self::close(scope, true)?;
         }
         pushed
     }
@@ -146,6 +152,7 @@ impl Scope {
         } else {
             details.start_span(py, innermost, name)?
         };
+        state.range = state.span.as_ref().and_then(|_| Range::open(py, name));
         Ok(state)
     }
 
@@ -160,24 +167,26 @@ impl Scope {
                 || state.begun.as_ref().is_some_and(|chunk| is_timed_chunk(&chunk.borrow(py)))
         };
         let counted = if ends_chunk && !failed { hooks::after_chunk(py) } else { Ok(()) };
-        Self::close(scope, failed);
-        counted
+        let closed = Self::close(scope, failed);
+        counted.and(closed)
     }
 
-    fn close(scope: &Bound<'_, Self>, failed: bool) {
+    /// It closes even if it returns an error, which is the engine's own.
+    fn close(scope: &Bound<'_, Self>, failed: bool) -> PyResult<()> {
         let mut state = scope.borrow_mut();
         if !state.is_open {
-            return;
+            return Ok(());
         }
         state.is_open = false;
         let span = state.span.take();
         let begun = state.begun.take();
         let interrupted = state.interrupted.take().filter(|_| !failed);
         let modules = state.modules.take();
+        let range = state.range.take();
+        let profiled = state.profiled.take();
         drop(state);
-        if let Some(chunk) = begun {
-            Self::close(chunk.bind(scope.py()), failed);
-        }
+        let closed_begun = begun.map_or(Ok(()), |chunk| Self::close(chunk.bind(scope.py()), failed));
+        drop(range);
         let resuming = interrupted.and_then(|outer| Some((outer, span.as_ref()?.context()?.clone())));
         if let Some(span) = span {
             span.end(failed);
@@ -187,6 +196,7 @@ impl Scope {
         }
         drop(modules);
         innermost::pop(scope);
+        profiled.map_or(closed_begun, |profiled| profiled.stop(scope.py()))
     }
 }
 

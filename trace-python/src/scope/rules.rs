@@ -7,6 +7,7 @@ use trace_runtime::__private::{OpenSpan, SpanBuilder, SpanContext};
 
 use super::Scope;
 use super::innermost::Innermost;
+use crate::capture::Range;
 use crate::errors::{contained, evaluate};
 use crate::values::on_host;
 
@@ -71,6 +72,7 @@ pub(super) fn interrupt<'py>(innermost: &Innermost<'py>, phase: &str) -> Option<
     }
     between.was_interrupted = true;
     let waiting = OpenSpan::entering(between.outer.clone());
+    state.range = None;
     state.span.replace(waiting)?.end(false);
     Some(scope.clone())
 }
@@ -80,9 +82,15 @@ pub(super) fn resume(scope: &Bound<'_, Scope>, sibling: &SpanContext) {
     let mut state = scope.borrow_mut();
     let (true, Some(between), Some(phase)) = (state.is_open, &state.between, &state.phase) else { return };
     let context = between.outer.following(sibling);
-    let builder = SpanBuilder::new(Some(&context), &phase.bind(scope.py()).to_string_lossy());
+    let phase = phase.bind(scope.py()).clone();
+    let phase = phase.to_string_lossy();
+    let builder = SpanBuilder::new(Some(&context), &phase);
     // A refusal cannot be raised from here. That time then shows as its parent's own.
     if let Some(Ok(span)) = builder.map(SpanBuilder::start) {
         state.span = Some(span);
+        drop(state);
+        if let Some(range) = Range::open(scope.py(), &phase) {
+            scope.borrow_mut().range = Some(range);
+        }
     }
 }

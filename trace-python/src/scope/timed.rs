@@ -24,7 +24,7 @@ impl Timed {
         let scope = self.scope.bind(args.py());
         Scope::open(scope, || Ok(None))?;
         let result = self.callee.bind(args.py()).call(args, kwargs);
-        Scope::close(scope, result.is_err());
+        Scope::close(scope, result.is_err())?;
         result
     }
 }

@@ -78,6 +78,11 @@ impl<'a> Batch<'a> {
         self.is_on_every_rank && self.parts.iter().all(|part| part.chunk.is_whole && !part.chunk.has_failed)
     }
 
+    /// Whether a kernel capture slowed it on any rank. Its times then say nothing of the engine.
+    pub(crate) fn is_captured(&self) -> bool {
+        self.parts.iter().any(|part| part.chunk.capture.is_some())
+    }
+
     /// Whether the trace's filter keeps some rank's chunk.
     pub(crate) fn is_kept(&self, trace: &Trace) -> bool {
         self.parts.iter().any(|part| part.chunk.is_selected && trace.filter.keeps_rank(part.recording.rank))

@@ -1,7 +1,7 @@
-//! What a trace leaves out on purpose: unsampled chunks, pauses, expired segments, and all that is around an
-//! excerpt. None is loss.
+//! What a trace leaves out on purpose: unsampled chunks, pauses, captured chunks, expired segments, and all that is
+//! around an excerpt. None is loss.
 
-use crate::model::{Recording, Trace};
+use crate::model::{Capture, Recording, Trace};
 
 impl Trace {
     /// What was left out on purpose, one sentence each.
@@ -60,6 +60,7 @@ fn omissions_of(recording: &Recording) -> Vec<String> {
         }
         omissions.push(sentence);
     }
+    omissions.extend(captured_chunks(recording));
     if open.pt_excerpt {
         omissions.push("an excerpt, with only the chunks that were chosen".into());
     } else if open.segment > 0 {
@@ -76,4 +77,17 @@ fn omissions_of(recording: &Recording) -> Vec<String> {
         omissions.push(format!("{} file(s) given twice, and read once", recording.copied_segments));
     }
     omissions
+}
+
+fn captured_chunks(recording: &Recording) -> Option<String> {
+    let selected = recording.chunks.iter().chain(&recording.unsampled).filter(|chunk| chunk.is_selected);
+    let count = |capture| selected.clone().filter(|chunk| chunk.capture == Some(capture)).count();
+    let profiled = count(Capture::Profiled);
+    let delayed = count(Capture::Delayed);
+    (profiled + delayed > 0).then(|| {
+        format!(
+            "a kernel capture profiled {profiled} chunk(s) and held up {delayed}; they are in the totals, but \
+             left out of causes, waits, `fit` and `diff`"
+        )
+    })
 }

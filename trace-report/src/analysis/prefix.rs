@@ -53,7 +53,8 @@ impl Trace {
     pub fn by_prefix(&self, most: usize) -> Vec<PrefixRange> {
         let chunks = self.selected().flat_map(|recording| {
             let is_counted = |chunk: &&Chunk| {
-                chunk.is_selected && chunk.is_whole && chunk.has_prefill() && !recording.is_first(chunk)
+                let is_ordinary = !recording.is_first(chunk) && chunk.capture.is_none();
+                chunk.is_selected && chunk.is_whole && chunk.has_prefill() && is_ordinary
             };
             recording.chunks.iter().filter(is_counted)
         });

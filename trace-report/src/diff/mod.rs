@@ -47,6 +47,8 @@ pub struct Diff {
     pub new_chunks: usize,
     /// How many of both runs' chunks were left out because they are damaged or failed.
     pub left_out_chunks: usize,
+    /// How many were left out because a kernel capture slowed them.
+    pub captured_chunks: usize,
     /// A verdict needs the whole interval to be further than this from no change.
     pub threshold_percent: f64,
     /// How long each run took to serve its prompts.
@@ -162,6 +164,7 @@ impl Trace {
             base_chunks: base_run.samples.batches.len(),
             new_chunks: new_run.samples.batches.len(),
             left_out_chunks: base_run.samples.left_out + new_run.samples.left_out,
+            captured_chunks: base_run.samples.captured + new_run.samples.captured,
             threshold_percent,
             workload: Workload::new(
                 base_service,

@@ -35,6 +35,7 @@ impl Diff {
             base_chunks: sum(|diff| diff.base_chunks),
             new_chunks: sum(|diff| diff.new_chunks),
             left_out_chunks: sum(|diff| diff.left_out_chunks),
+            captured_chunks: sum(|diff| diff.captured_chunks),
             threshold_percent,
             workload: Workload::over_repeats(
                 &Vec::from_iter(repeats.iter().map(|diff| &diff.workload)),

@@ -89,6 +89,8 @@ impl Service {
             }
             if !batch.is_intact() {
                 service.flaw = Some(Unlike::MissingChunks);
+            } else if batch.is_captured() {
+                service.flaw = service.flaw.or(Some(Unlike::Captured));
             } else if timed.end_ns.is_none() {
                 service.flaw = service.flaw.or(Some(Unlike::NoTimes));
             }

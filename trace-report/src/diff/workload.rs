@@ -68,6 +68,8 @@ pub enum Unlike {
     NoTimes,
     /// Too little is left after the first chunk.
     TooFewChunks,
+    /// A kernel capture held up some chunks, and so the prompts that queued behind them.
+    Captured,
 }
 
 impl Workload {

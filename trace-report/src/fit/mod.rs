@@ -24,6 +24,8 @@ pub struct Fit {
     pub chunks: usize,
     /// How many were left out because they are damaged or failed.
     pub left_out_chunks: usize,
+    /// How many were left out because a kernel capture slowed them.
+    pub captured_chunks: usize,
     /// The median of their prefilling new tokens.
     pub median_chunk_tokens: Option<f64>,
     /// The longest prefix among them.
@@ -74,6 +76,7 @@ impl Trace {
             problems: problems::sentences(self, &batches),
             chunks: samples.batches.len(),
             left_out_chunks: samples.left_out,
+            captured_chunks: samples.captured,
             median_chunk_tokens: Some(chunk_tokens).filter(|tokens| tokens.is_finite()),
             max_prefix_tokens: samples.max_prefix_tokens(),
             limits: limits(self, &samples),

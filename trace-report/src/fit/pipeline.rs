@@ -24,7 +24,8 @@ pub(super) fn overlap(trace: &Trace, batches: &[Batch<'_>]) -> Option<f64> {
             let times = stage_times(trace, batch);
             let serial_ms: f64 = times.values().sum();
             let slowest_ms = times.into_values().fold(0.0, f64::max);
-            if follows && batch.is_intact() && batch.is_selected() && serial_ms > slowest_ms {
+            let is_usable = batch.is_intact() && batch.is_selected() && !batch.is_captured();
+            if follows && is_usable && serial_ms > slowest_ms {
                 shares.push((serial_ms - period_ms) / (serial_ms - slowest_ms));
             }
         }

@@ -46,6 +46,16 @@ pub(crate) struct Chunk {
     pub(crate) evidence: Option<Box<Evidence>>,
     /// Whether only its total and its evidence were recorded.
     pub(crate) is_unsampled: bool,
+    pub(crate) capture: Option<Capture>,
+}
+
+/// How a kernel capture slowed a chunk.
+#[derive(Clone, Copy, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Capture {
+    Profiled,
+    #[serde(other)]
+    Delayed,
 }
 
 impl Chunk {

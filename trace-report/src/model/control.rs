@@ -40,6 +40,7 @@ pub(crate) struct Open {
     /// The process, its parent, and so on.
     pub(crate) pt_lineage: Vec<String>,
     pub(crate) pt_job: Option<String>,
+    pub(crate) pt_can_capture: bool,
     /// The trace folder. Only a flight ring's row has it.
     pub(crate) pt_dir: Option<PathBuf>,
     /// Spans that it could not write, or count in a row, before it ended.

@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 use trace_runtime::__private::schema::phase::is_collective;
 
-pub(crate) use chunk::{Chunk, CollectiveCall, Cost, Failure, LayerCost, Member, Shape};
+pub(crate) use chunk::{Capture, Chunk, CollectiveCall, Cost, Failure, LayerCost, Member, Shape};
 pub(crate) use damage::{Damage, DamageKind, Line};
 pub(crate) use evidence::Evidence;
 pub use phase::{Clock, Layer};

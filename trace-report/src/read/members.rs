@@ -15,6 +15,7 @@ pub(super) struct Members(HashMap<Arc<str>, Arc<[Member]>>);
 impl Members {
     pub(super) fn describe(&mut self, chunk: &mut Chunk, batch: &Batch, followed: Option<&Followed>) {
         (chunk.identity, chunk.members) = self.intern(batch);
+        chunk.capture = batch.pt_capture;
         chunk.shape = Shape::default();
         chunk.shape.add_decodes(batch.decode_tokens as f64, batch.decode_context_tokens as f64);
         for member in &batch.members {

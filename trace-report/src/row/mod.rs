@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use crate::model::control::{Card, Close, Engine, Gap, Open, RequestRow, Skip};
 use crate::model::names::Name;
 use crate::model::plans::Plan;
-use crate::model::{Evidence, LayerId, PhaseKey};
+use crate::model::{Capture, Evidence, LayerId, PhaseKey};
 
 /// `None` for a blank line.
 pub(crate) type Parsed = Result<Option<Row>, Fault>;
@@ -128,6 +128,7 @@ pub(crate) struct Batch {
     pub(crate) members: Vec<Member>,
     pub(crate) decode_tokens: u64,
     pub(crate) decode_context_tokens: u64,
+    pub(crate) pt_capture: Option<Capture>,
     /// The `pt_time` of a flat row, which always has a batch.
     #[serde(skip)]
     pub(crate) unix_ns: Option<u64>,

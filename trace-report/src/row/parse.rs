@@ -2,13 +2,13 @@
 
 use jiter::{Jiter, Peek};
 use trace_runtime::__private::schema::key::{self, bytes, spelt};
-use trace_runtime::__private::schema::{FORMAT, RowKind, is_reserved_field, phase};
+use trace_runtime::__private::schema::{FORMAT, RowKind, capture, is_reserved_field, phase};
 
 use super::head::Head;
 use super::values::*;
 use crate::model::control::Open;
 use crate::model::names::{Interner, Name};
-use crate::model::{Clock, LayerId, PhaseKey};
+use crate::model::{Capture, Clock, LayerId, PhaseKey};
 use crate::row::json;
 use crate::row::{Batch, Body, EvidenceRow, Fault, Member, Parsed, Row, Sizes, Span};
 use crate::source::MAX_LINE_BYTES;
@@ -199,6 +199,13 @@ impl Keys {
                 }
                 bytes::DECODE_CONTEXT_TOKENS => {
                     self.batch.get_or_insert_default().decode_context_tokens = any_count(json)?.unwrap_or(0);
+                }
+                bytes::PT_CAPTURE => {
+                    self.batch.get_or_insert_default().pt_capture = match scalar(json)? {
+                        Scalar::Absent => None,
+                        Scalar::Text(capture::PROFILED) => Some(Capture::Profiled),
+                        _ => Some(Capture::Delayed),
+                    }
                 }
                 bytes::PT_TIME => self.batch.get_or_insert_default().unix_ns = time_of_day(json)?,
                 _ if is_size(name) => {

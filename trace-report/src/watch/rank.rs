@@ -102,6 +102,9 @@ pub struct RankStatus {
     pub writer_blocked: bool,
     /// The phases at the end of its file, costliest first.
     pub recent_phases: Vec<RecentPhase>,
+    /// Whether its process answers `prefill-trace capture`.
+    #[serde(skip)]
+    pub can_capture: bool,
     /// Its place among the pipeline stages.
     #[serde(skip)]
     pub(super) stage: Option<u32>,
@@ -197,6 +200,7 @@ impl RankStatus {
             paused: live_gauge(Gauge::Paused) == Some(1),
             writer_blocked: is_writer_silent || live_gauge(Gauge::WriteFailing) == Some(1),
             recent_phases: Vec::new(),
+            can_capture: life.open.pt_can_capture,
             stage: life.open.pipeline_stage(),
             meets_other_replicas: false,
             expert_ranks: process

@@ -51,6 +51,8 @@ pub(crate) struct Channel {
     health: Health,
     ring: OnceLock<Arc<FlightRing>>,
     is_paused: AtomicBool,
+    /// 0 if there is none.
+    capture_version: AtomicU64,
     is_flush_requested: AtomicBool,
     writer: Worker,
 }
@@ -59,6 +61,8 @@ pub(crate) struct Channel {
 /// once, when it opens.
 pub(crate) struct Controls {
     pub(crate) is_paused: bool,
+    /// It differs for each request for a kernel capture.
+    pub(crate) capture_version: Option<u64>,
     /// The fraction of chunks that are recorded.
     pub(crate) sample: f64,
 }
@@ -79,6 +83,7 @@ impl Channel {
             health: Health::default(),
             ring: OnceLock::new(),
             is_paused: AtomicBool::new(false),
+            capture_version: AtomicU64::new(0),
             is_flush_requested: AtomicBool::new(false),
             writer: Worker::default(),
             settings,
@@ -116,7 +121,12 @@ impl Channel {
     }
 
     pub(crate) fn controls(&self) -> Controls {
-        Controls { is_paused: self.is_paused.load(Relaxed), sample: self.settings.sample }
+        let capture_version = Some(self.capture_version.load(Relaxed)).filter(|&version| version != 0);
+        Controls { is_paused: self.is_paused.load(Relaxed), capture_version, sample: self.settings.sample }
+    }
+
+    pub(crate) fn set_capture_version(&self, version: Option<u64>) {
+        self.capture_version.store(version.unwrap_or(0), Relaxed);
     }
 
     pub(crate) fn set_paused(&self, is_paused: bool) {

@@ -4,6 +4,12 @@
 /// While a file of this name is in the trace folder, no new chunk is recorded.
 pub const PAUSE_FILE: &str = "PAUSE";
 
+/// A file of this name in the trace folder asks for a kernel capture.
+pub const CAPTURE_FILE: &str = "CAPTURE";
+
+/// The folder in the trace folder that has a folder for each kernel capture.
+pub const CAPTURES_FOLDER: &str = "captures";
+
 /// Starts the name of the file that shows a process before it knows its rank.
 pub const STARTING_PREFIX: &str = ".starting-";
 

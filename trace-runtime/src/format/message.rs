@@ -22,7 +22,7 @@ const UNSAMPLED_BEGIN: u64 = 8;
 pub(crate) enum Message<'a> {
     ChunkBegin { step: u64, start_ns: u64, members: Vec<Member>, fields: Packed<'a> },
     ChunkEnd(ChunkEnd),
-    UnsampledBegin { step: u64, members: Vec<Member> },
+    UnsampledBegin { step: u64, members: Vec<Member>, fields: Packed<'a> },
     Note { step: Option<u64>, parent: Option<u64>, phase: &'a str, fields: Packed<'a> },
     Request(Packed<'a>),
     Span { record: SpanRecord, timing: Timing<'a>, phase: &'a str, fields: Packed<'a> },
@@ -46,7 +46,7 @@ impl<'a> Message<'a> {
                 let [step, start_ns, count] = packed.words();
                 let members = (0..count).map(|_| Member::unpack(&mut packed)).collect();
                 if kind == UNSAMPLED_BEGIN {
-                    return Self::UnsampledBegin { step, members };
+                    return Self::UnsampledBegin { step, members, fields: packed };
                 }
                 return Self::ChunkBegin { step, start_ns, members, fields: packed };
             }

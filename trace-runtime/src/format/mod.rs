@@ -1,6 +1,7 @@
 //! What is recorded, and how it is spelt: in the queue, in rows, and in file names.
 
 mod built_in;
+pub(crate) mod capture;
 pub(crate) mod engine;
 pub(crate) mod field;
 pub(crate) mod file_names;

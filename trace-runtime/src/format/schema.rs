@@ -125,6 +125,7 @@ keys! {
     DECODE_TOKENS = "decode_tokens": Count,
     DECODE_CONTEXT_TOKENS = "decode_context_tokens": Count,
     MEMBERS = "members": List,
+    PT_CAPTURE = "pt_capture": Text,
     HOST_END_NS = "host_end_ns": Count,
     SPANS = "spans": Count,
     PENDING_EVENTS = "pending_events": Count,
@@ -156,6 +157,7 @@ keys! {
     PT_PID_NAMESPACE = "pt_pid_namespace": Count,
     PT_LINEAGE = "pt_lineage": List,
     PT_JOB = "pt_job": Text,
+    PT_CAN_CAPTURE = "pt_can_capture": Flag,
     PT_DIR = "pt_dir": Text,
     PT_LOST_AT_END = "pt_lost_at_end": Count,
     PT_REQUEST_ROWS_LOST = "pt_request_rows_lost": Count,
@@ -219,6 +221,14 @@ keys! {
     PT_REQUEST = "pt_request": Text,
     PT_EXCERPT = "pt_excerpt": Flag,
     PT_INCIDENT = "pt_incident": Map,
+}
+
+/// The values of `pt_capture`.
+pub mod capture {
+    /// A kernel capture's profiler ran during the chunk.
+    pub const PROFILED: &str = "profiled";
+    /// The chunk was not profiled, but may have waited for a capture to start or end.
+    pub const DELAYED: &str = "delayed";
 }
 
 /// The names of the parallel groups that the recorder or the reader gives a meaning to.
@@ -311,7 +321,9 @@ impl RowKind {
                 FAILED,
                 PT_AFTER_CHUNK,
             ],
-            Self::ChunkBegin => &[STEP, HOST_START_NS, DECODE_TOKENS, DECODE_CONTEXT_TOKENS, MEMBERS],
+            Self::ChunkBegin => {
+                &[STEP, HOST_START_NS, DECODE_TOKENS, DECODE_CONTEXT_TOKENS, MEMBERS, PT_CAPTURE]
+            }
             Self::ChunkEnd => &[STEP, HOST_END_NS, SPANS, PENDING_EVENTS],
             Self::Open => &[
                 key::FORMAT,
@@ -326,6 +338,7 @@ impl RowKind {
                 PT_PID_NAMESPACE,
                 PT_LINEAGE,
                 PT_JOB,
+                PT_CAN_CAPTURE,
                 FLIGHT,
                 PT_DIR,
                 SEGMENT,

@@ -9,6 +9,7 @@ use super::open_span::OpenSpan;
 use super::watch;
 use crate::channel::Omission;
 use crate::cuda::{AsStream, Stream};
+use crate::format::capture::CaptureRequest;
 use crate::format::field::Field;
 use crate::format::loss::Loss;
 use crate::format::member::Member;
@@ -55,6 +56,19 @@ impl ChunkBuilder {
     /// Whether `start` would record anything.
     pub fn is_timed(&self) -> bool {
         self.recorder.settings.scope == Scope::All || self.members.iter().any(|member| member.prefilling)
+    }
+
+    /// For a timed chunk. `None` if it will be paused, or if no kernel capture is asked for, unless `even_if_none`.
+    pub fn capture_request(&self, even_if_none: bool) -> Option<CaptureRequest> {
+        let session = registry::session(&self.recorder)?;
+        let channel = &session.channel;
+        let controls = channel.controls();
+        let version = controls.capture_version;
+        if controls.is_paused || (version.is_none() && !even_if_none) {
+            return None;
+        }
+        let dir = channel.settings().dir.clone();
+        Some(CaptureRequest { dir, version, rank: channel.rank()?, step: channel.chunks_opened() })
     }
 
     /// Opens the chunk. One that is not timed is still watched, and hides any chunk around it.

@@ -1,12 +1,14 @@
 //! What the writer does ten times a second: it updates the gauges that `watch` shows, and checks for the
-//! pause file.
+//! files that ask for a pause or a kernel capture.
 
 use std::collections::VecDeque;
+use std::os::unix::fs::MetadataExt;
 
 use super::rows::Rows;
 use crate::channel::Channel;
 use crate::flight::Gauge;
-use crate::format::file_names::PAUSE_FILE;
+use crate::format::capture::can_capture;
+use crate::format::file_names::{CAPTURE_FILE, PAUSE_FILE};
 use crate::sys::clock::{monotonic_ns, unix_offset_ns};
 
 const INTERVAL_NS: u64 = 100_000_000;
@@ -33,6 +35,7 @@ impl<'a> Heartbeat<'a> {
             // A pause leaves out chunks, and a front end has none.
             if self.channel.rank().is_some() {
                 self.obey_pause_file(rows);
+                self.pass_on_capture_file();
             }
         }
     }
@@ -53,6 +56,14 @@ impl<'a> Heartbeat<'a> {
         let (earlier_ns, earlier_tokens) = self.token_history[0];
         let rate = tokens.wrapping_sub(earlier_tokens) as f64 * 1e9 / (now_ns - earlier_ns).max(1) as f64;
         channel.set_gauge(Gauge::TokensPerSecond, rate.round() as u64);
+    }
+
+    fn pass_on_capture_file(&self) {
+        if can_capture() {
+            let file = self.channel.settings().dir.join(CAPTURE_FILE).metadata().ok();
+            let version = file.map(|file| (file.mtime() << 30 | file.mtime_nsec()) as u64 ^ file.size());
+            self.channel.set_capture_version(version);
+        }
     }
 
     fn obey_pause_file(&self, rows: &mut Rows<'_>) {

@@ -191,7 +191,7 @@ pub(super) fn stages<'a>(trace: &'a Trace, batches: &'a AllBatches<'a>, waits: &
     let paths = Paths::new(trace, batches.sampled().iter().filter(|batch| batch.is_selected()));
     let usual_mhz = usual_mhz(batches);
     let mut by_id = BTreeMap::<StageId, Vec<StageChunk<'a>>>::new();
-    for (index, batch) in batches.all.iter().enumerate() {
+    for (index, batch) in batches.all.iter().enumerate().filter(|(_, batch)| !batch.is_captured()) {
         let mut by_position = BTreeMap::<_, Vec<_>>::new();
         for (place, &part) in batch.parts.iter().enumerate() {
             let own_ms = part.own_ms(trace);

@@ -93,6 +93,9 @@ pub(crate) fn waits(trace: &Trace, batches: &[Batch<'_>]) -> Waits {
         wait_ms: HashMap::default(),
     };
     matching.for_each_call(|members, has_all_members| {
+        if members.iter().any(|member| batches[member.batch].is_captured()) {
+            return;
+        }
         tally.add_call(members, has_all_members, |member| own_ms[member.batch][member.index]);
         tally.add_late_starts(members);
     });

@@ -34,6 +34,8 @@ pub(crate) struct Samples<'a> {
     pub(crate) batch_indices: Vec<usize>,
     /// How many selected batches are not intact.
     pub(crate) left_out: usize,
+    /// How many a kernel capture slowed.
+    pub(crate) captured: usize,
     /// Costliest first, within each clock.
     pub(crate) phases: Vec<(PhaseKey, Vec<Sample>)>,
     division: OnceCell<Division>,
@@ -72,7 +74,9 @@ impl<'a> Samples<'a> {
     fn of_ranks(trace: &'a Trace, all: &'a [Batch<'a>], is_wanted: impl Fn(&Part<'_>) -> bool) -> Self {
         let is_kept = |part: &&Part<'_>| part.chunk.is_selected && is_wanted(part);
         let selected = (0..all.len()).filter(|&index| all[index].parts.iter().any(|part| is_kept(&part)));
-        let (batch_indices, damaged): (Vec<_>, Vec<_>) = selected.partition(|&index| all[index].is_intact());
+        let (captured, ordinary): (Vec<_>, Vec<_>) = selected.partition(|&index| all[index].is_captured());
+        let (batch_indices, damaged): (Vec<_>, Vec<_>) =
+            ordinary.into_iter().partition(|&index| all[index].is_intact());
         let batches: Vec<_> = batch_indices.iter().map(|&index| &all[index]).collect();
         let mut phases = HashMap::<PhaseKey, Vec<Sample>>::default();
         for (batch, index) in batches.iter().zip(0..) {
@@ -97,7 +101,15 @@ impl<'a> Samples<'a> {
             // Floats that are not negative sort like their bits.
             (key.clock(), Reverse(total.to_bits()), trace.phase(*key))
         });
-        Self { trace, batches, batch_indices, left_out: damaged.len(), phases, division: OnceCell::new() }
+        Self {
+            trace,
+            batches,
+            batch_indices,
+            left_out: damaged.len(),
+            captured: captured.len(),
+            phases,
+            division: OnceCell::new(),
+        }
     }
 
     pub(crate) fn shape(&self, sample: &Sample) -> Shape {

@@ -2,14 +2,21 @@
 
 use super::{Rows, members};
 use crate::channel::MAX_CHUNKS;
+use crate::format::field::Value;
 use crate::format::member::Member;
 use crate::format::message::{SpanRecord, Timing};
 use crate::format::packing::Packed;
 use crate::format::schema::{key, phase};
 
 impl Rows<'_> {
-    pub(super) fn hold_unsampled(&mut self, step: u64, members: Vec<Member>) {
-        self.unsampled.insert(step, members);
+    pub(super) fn hold_unsampled(&mut self, step: u64, members: Vec<Member>, fields: Packed<'_>) {
+        let mut capture = None;
+        fields.for_each_field(|name, value| {
+            if let (key::PT_CAPTURE, Value::Text(mark)) = (name, value) {
+                capture = Some(mark.into());
+            }
+        });
+        self.unsampled.insert(step, (members, capture));
         // A chunk whose total was lost would stay for ever.
         if self.unsampled.len() > 2 * MAX_CHUNKS {
             self.unsampled.pop_first();
@@ -38,7 +45,7 @@ impl Rows<'_> {
 
     /// Its times and members lie under one key, so that no script takes the row for a span or a `chunk.begin`.
     fn add_unsampled(&mut self, total: &SpanRecord, timing: Timing<'_>, evidence: Packed<'_>) {
-        let members = total.step.and_then(|step| self.unsampled.remove(&step)).unwrap_or_default();
+        let (members, capture) = total.step.and_then(|step| self.unsampled.remove(&step)).unwrap_or_default();
         let cuda = match timing {
             Timing::Host => None,
             Timing::Cuda(time) => Some(time),
@@ -58,6 +65,7 @@ impl Rows<'_> {
                     chunk.put(key::CUDA_START_NS, time.start_ns);
                 }
                 chunk.put_if(key::FAILED, total.failed.then_some(true));
+                chunk.put_if(key::PT_CAPTURE, capture.as_ref());
                 members::write(chunk, settings, &members);
             });
         });

@@ -47,8 +47,8 @@ pub(super) struct Rows<'a> {
     next_drop_report_ns: u64,
     compiled_away_count: usize,
     clocks: HashMap<i32, PublishedClock>,
-    /// The members of the unsampled chunks whose totals are yet to come, by step.
-    unsampled: BTreeMap<u64, Vec<Member>>,
+    /// The members and the `pt_capture` of the unsampled chunks whose totals are yet to come, by step.
+    unsampled: BTreeMap<u64, (Vec<Member>, Option<String>)>,
 }
 
 /// The end of a `trace.idle` row. It is as long for any time, so that it can be overwritten.
@@ -100,7 +100,7 @@ impl<'a> Rows<'a> {
             Message::ChunkBegin { step, start_ns, members, fields } => {
                 self.add_chunk_begin(step, start_ns, &members, fields);
             }
-            Message::UnsampledBegin { step, members } => self.hold_unsampled(step, members),
+            Message::UnsampledBegin { step, members, fields } => self.hold_unsampled(step, members, fields),
             Message::ChunkEnd(end) => self.add_chunk_end(&end),
             Message::Request(packed) => self.add_request(packed),
         }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::lineage::Lineage;
 use super::totals::{Totals, Unaccounted};
+use crate::format::capture::can_capture;
 use crate::format::hashing::request_hash;
 use crate::format::json::{self, Object};
 use crate::format::overlay;
@@ -128,6 +129,7 @@ impl<'a> OpenRow<'a> {
             }
             write_mode(row, settings.mode);
             self.write_lineage(row);
+            row.put_if(key::PT_CAN_CAPTURE, can_capture().then_some(true));
             row.put_if(key::FLIGHT, ring_path.map(Path::to_string_lossy).as_deref());
             add_more(row);
             late_keys = row.padded(&self.late_keys(), SPARE_BYTES);
