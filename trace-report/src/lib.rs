@@ -84,6 +84,7 @@ pub use watch::{RankState, RankStatus, Run, Status, StuckOn};
 /// What the `prefill-trace` command needs besides. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::analysis::problems::lasting_problems;
     pub use crate::judge::diff::{Conclusion, OverLimit, Reason, conclusion, is_sliver, over_limit, reasons};
     pub use crate::judge::report::{Costliest, Finding, Health, findings};
     pub use crate::judge::requests::{largest_part, notable_blame, notable_unseen_wait};

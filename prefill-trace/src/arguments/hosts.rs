@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use cli_support::{plain, say};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use trace_report::__private::{Disk, Source, ensure_reached};
 use trace_report::ReadError;
 use trace_service::{Client, ClientSettings, Need, Token, is_url};
@@ -43,6 +44,7 @@ impl Hosts {
             ca_file: self.ca_file.clone(),
             timeout: Duration::from_secs_f64(self.timeout),
         };
+        allow_many_connections();
         Client::new(paths, settings).map(Some)
     }
 
@@ -61,6 +63,13 @@ impl Hosts {
         ensure_reached(&*fleet)?;
         Ok(answer?)
     }
+}
+
+/// The usual soft limit of 1,024 open files is too few for a large fleet, or for a service's clients and their files.
+pub(crate) fn allow_many_connections() {
+    let limit = getrlimit(Resource::Nofile);
+    // If it stays, whatever meets it says so.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }
 
 /// Whether it is `HOST:PORT`, and no file.

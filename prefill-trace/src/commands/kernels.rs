@@ -7,6 +7,7 @@ use anyhow::Result;
 use cli_support::Answer;
 use trace_report::{Filter, Kernels};
 
+use crate::arguments::hosts::ensure_local;
 use crate::arguments::numbers::range;
 use crate::arguments::time::Times;
 use crate::present;
@@ -38,6 +39,7 @@ pub(crate) struct Options {
 }
 
 pub(super) fn run(options: &Options) -> Result<Answer> {
+    options.paths.iter().try_for_each(|path| ensure_local(path, "kernels"))?;
     let mut filter = Filter::default();
     filter.phases = options.phase.clone();
     filter.ranks = options.rank.clone();

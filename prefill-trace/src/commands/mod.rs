@@ -16,6 +16,7 @@ mod report;
 mod requests;
 mod run;
 mod runs;
+mod serve;
 mod watch;
 
 use std::path::PathBuf;
@@ -58,6 +59,8 @@ pub(crate) enum Command {
     Capture(capture::Options),
     /// List the costliest kernels of a capture or a torch.profiler file, by phase and by kind.
     Kernels(kernels::Options),
+    /// Serve this machine's traces over HTTP, so that other machines can read and watch them.
+    Serve(serve::Options),
     /// List the runs in a folder, newest first.
     Runs(runs::Options),
     /// Remove the traces and flight rings of processes that have ended.
@@ -99,6 +102,7 @@ pub(crate) fn run(command: Command) -> Result<Answer> {
         Command::Watch(options) => watch::run(&options).map(|()| Answer::default()),
         Command::Capture(options) => capture::run(&options),
         Command::Kernels(options) => kernels::run(&options),
+        Command::Serve(options) => serve::run(options).map(|()| Answer::default()),
         Command::Runs(options) => runs::run(&options),
         Command::Clean(options) => clean::run(&options),
         Command::Pause { dir } => pause::set_paused(&dir, true).map(Answer::text),

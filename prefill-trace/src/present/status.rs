@@ -24,6 +24,11 @@ pub(crate) fn status(status: &Status) -> Document {
     layout(status, &CLOCKS)
 }
 
+/// Without the recent phases, for a page that has a report too.
+pub(super) fn states(status: &Status) -> Document {
+    layout(status, &[])
+}
+
 fn layout(status: &Status, clocks: &[Clock]) -> Document {
     let mut document = Document::default();
     let servers = status.servers();

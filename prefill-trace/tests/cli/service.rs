@@ -115,7 +115,7 @@ impl Reply {
 
     #[track_caller]
     pub fn assert_error(&self, status: u16, words: &str) {
-        let body: Value = serde_json::from_slice(&self.body).expect(self.text());
+        let body: Value = serde_json::from_slice(&self.body).unwrap_or_else(|_| self.text().into());
         let message = body["error"].as_str().unwrap_or_default();
         assert!(self.status == status && message.contains(words), "{} {body}", self.status);
     }

@@ -8,14 +8,13 @@ use axum::http::header::ACCEPT_ENCODING;
 use axum::http::request::Parts;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-
-/// The node's processors are the engine's, so speed counts for more than size.
-const ZSTD_LEVEL: i32 = -1;
+use lz4_flex::frame::{BlockSize, FrameEncoder, FrameInfo};
 
 /// The best that a request's `Accept-Encoding` allows.
 #[derive(Clone, Copy)]
 pub(crate) enum Encoding {
-    Zstd,
+    /// The node's processors are the engine's, and this takes half the time of zstd at its usual fastest.
+    Lz4,
     Gzip,
     Plain,
 }
@@ -28,14 +27,14 @@ impl<S: Sync> FromRequestParts<S> for Encoding {
         let offers: Vec<_> =
             headers.flat_map(|value| value.to_str()).flat_map(|list| list.split(',')).collect();
         let is_accepted = |encoding: &Self| offers.iter().any(|offer| encoding.is_allowed_by(offer));
-        Ok([Self::Zstd, Self::Gzip].into_iter().find(is_accepted).unwrap_or(Self::Plain))
+        Ok([Self::Lz4, Self::Gzip].into_iter().find(is_accepted).unwrap_or(Self::Plain))
     }
 }
 
 impl Encoding {
     pub(super) fn name(self) -> Option<&'static str> {
         match self {
-            Self::Zstd => Some("zstd"),
+            Self::Lz4 => Some("lz4"),
             Self::Gzip => Some("gzip"),
             Self::Plain => None,
         }
@@ -51,23 +50,26 @@ impl Encoding {
 
 /// Compresses into memory.
 pub(super) enum Encoder {
-    Zstd(zstd::Encoder<'static, Vec<u8>>),
+    Lz4(Box<FrameEncoder<Vec<u8>>>),
     Gzip(Box<GzEncoder<Vec<u8>>>),
     Plain(Vec<u8>),
 }
 
 impl Encoder {
-    pub(super) fn new(encoding: Encoding) -> io::Result<Self> {
-        Ok(match encoding {
-            Encoding::Zstd => Self::Zstd(zstd::Encoder::new(Vec::new(), ZSTD_LEVEL)?),
+    pub(super) fn new(encoding: Encoding) -> Self {
+        match encoding {
+            Encoding::Lz4 => {
+                let frame = FrameInfo::new().block_size(BlockSize::Max64KB);
+                Self::Lz4(Box::new(FrameEncoder::with_frame_info(frame, Vec::new())))
+            }
             Encoding::Gzip => Self::Gzip(Box::new(GzEncoder::new(Vec::new(), Compression::fast()))),
             Encoding::Plain => Self::Plain(Vec::new()),
-        })
+        }
     }
 
     pub(super) fn input(&mut self) -> &mut dyn Write {
         match self {
-            Self::Zstd(encoder) => encoder,
+            Self::Lz4(encoder) => encoder,
             Self::Gzip(encoder) => encoder,
             Self::Plain(bytes) => bytes,
         }
@@ -75,7 +77,7 @@ impl Encoder {
 
     pub(super) fn output(&mut self) -> &mut Vec<u8> {
         match self {
-            Self::Zstd(encoder) => encoder.get_mut(),
+            Self::Lz4(encoder) => encoder.get_mut(),
             Self::Gzip(encoder) => encoder.get_mut(),
             Self::Plain(bytes) => bytes,
         }
@@ -83,7 +85,7 @@ impl Encoder {
 
     pub(super) fn finish(&mut self) -> io::Result<()> {
         match self {
-            Self::Zstd(encoder) => encoder.do_finish(),
+            Self::Lz4(encoder) => Ok(encoder.try_finish()?),
             Self::Gzip(encoder) => encoder.try_finish(),
             Self::Plain(_) => Ok(()),
         }

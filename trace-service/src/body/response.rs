@@ -30,7 +30,7 @@ pub(crate) async fn streamed(
     fill: impl FnOnce(&mut Sink) -> ApiResult<()> + Send + 'static,
 ) -> ApiResult<Response> {
     let (sender, mut receiver) = channel(PIECES_IN_FLIGHT);
-    let mut sink = Sink { encoder: Encoder::new(encoding)?, sender };
+    let mut sink = Sink { encoder: Encoder::new(encoding), sender };
     tokio::task::spawn_blocking(move || {
         let outcome = fill(&mut sink).and_then(|()| Ok(sink.finish()?));
         let _ = sink.sender.blocking_send(Message::End(outcome));
@@ -69,11 +69,21 @@ impl Sink {
 
 impl Write for Sink {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = self.encoder.input().write(&bytes[..bytes.len().min(4 * PIECE_BYTES)])?;
-        if self.encoder.output().len() >= PIECE_BYTES {
-            self.send()?;
+        self.write_all(bytes).map(|()| bytes.len())
+    }
+
+    /// It fails even for no bytes, so that a filter which keeps nothing does not read on for nobody.
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if !self.has_client() {
+            return Err(ErrorKind::BrokenPipe.into());
         }
-        Ok(written)
+        for part in bytes.chunks(4 * PIECE_BYTES) {
+            self.encoder.input().write_all(part)?;
+            if self.encoder.output().len() >= PIECE_BYTES {
+                self.send()?;
+            }
+        }
+        Ok(())
     }
 
     /// Sends all that has been written, and the headers if they have not gone yet.

@@ -63,7 +63,7 @@ impl Link {
             return Err(Fault::Lasting(cause.clone()));
         }
         let mut request =
-            self.agent.get(format!("{}{route}", self.url)).header(header::ACCEPT_ENCODING, "zstd");
+            self.agent.get(format!("{}{route}", self.url)).header(header::ACCEPT_ENCODING, "lz4");
         if let Some(token) = &self.token {
             request = request.header(header::AUTHORIZATION, format!("Bearer {}", token.0));
         }
@@ -73,8 +73,8 @@ impl Link {
         if head.status != StatusCode::OK {
             return Err(refusal(head.status, body));
         }
-        if head.headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding == "zstd") {
-            return Ok(Box::new(zstd::Decoder::new(body).map_err(|error| self.interrupted(error))?));
+        if head.headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding == "lz4") {
+            return Ok(Box::new(lz4_flex::frame::FrameDecoder::new(body)));
         }
         Ok(Box::new(body))
     }
@@ -156,7 +156,8 @@ impl<R: Read> Read for Paced<R> {
                 "it was cut off in the middle of its answer: nothing came for {:?}",
                 self.timeout
             )),
-            other => other.into_io(),
+            // A decoder could take `UnexpectedEof` for the end.
+            other => io::Error::new(ErrorKind::ConnectionAborted, other.into_io()),
         })?;
         self.waited += began.elapsed();
         self.bytes += length;

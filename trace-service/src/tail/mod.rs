@@ -74,7 +74,10 @@ impl Tail {
             listed.push(cursor);
         }
         for mut cursor in known.into_values() {
-            cursor.place = Place::Deleted;
+            // A listing may fail for a moment, and the file's place must not be lost then.
+            if cursor.path.try_exists().is_ok_and(|exists| !exists) {
+                cursor.place = Place::Deleted;
+            }
             self.cursors.push(cursor);
         }
         self.cursors.append(&mut listed);

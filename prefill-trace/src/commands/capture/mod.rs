@@ -17,6 +17,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use trace_report::{RankState, RankStatus, Status};
 use trace_runtime::__private::{PAUSE_FILE, parse_size};
 
+use crate::arguments::hosts::ensure_local;
 use crate::arguments::numbers::amount;
 use crate::present::{self, Captured, Outcome};
 use request::Request;
@@ -52,6 +53,7 @@ fn size(text: &str) -> Result<u64, &'static str> {
 pub(super) fn run(options: &Options) -> Result<Answer> {
     let dir = &options.dir;
     ensure!(options.timeout <= MAX_SECONDS, "--timeout can be at most {MAX_SECONDS} seconds");
+    ensure_local(dir, "capture")?;
     ensure!(dir.is_dir(), "{} is not a folder; give the engine's PREFILL_TRACE_DIR", dir.display());
     let ranks = live_ranks(dir)?;
     refuse_if_pointless(dir, &ranks)?;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use cli_support::{read_text, say};
 use trace_service::{Certificate, Server, Settings, Token};
 
-use crate::arguments::hosts::ensure_local;
+use crate::arguments::hosts::{allow_many_connections, ensure_local};
 use crate::arguments::input::engine_key;
 
 #[derive(clap::Args)]
@@ -39,6 +39,7 @@ pub(super) fn run(options: Options) -> Result<()> {
         certificate: options.tls_cert.zip(options.tls_key).map(|(chain, key)| Certificate { chain, key }),
         key: engine_key(),
     };
+    allow_many_connections();
     let server = Server::bind(settings, Box::new(presenter::Presenter))?;
     say(format_args!("listening on {}", server.url()?));
     for path in options.paths.iter().filter(|path| !path.exists()) {

@@ -174,6 +174,8 @@ fn what_is_no_use_as_a_url_is_refused_with_the_fix() {
         ("report https://localhost:9810 --ca-file absent", "cannot read absent"),
         ("runs http://localhost:9810 --timeout 0", "more than 0"),
         ("clean http://localhost:9810", "run it on that host"),
+        ("kernels http://localhost:9810", "run it on that host"),
+        ("capture http://localhost:9810", "run it on that host"),
         ("pause http://localhost:9810", "run it on that host"),
     ] {
         let ran = run(folder.path(), arguments);

@@ -69,13 +69,13 @@ fn rows_are_compressed_as_the_client_allows() {
     let folder = planted(&[("a", Planted::default())]);
     let service = Service::start(folder.path(), "a");
     let plain = service.get("/v1/rows").body;
-    for (offer, expected) in [("gzip, deflate", "gzip"), ("gzip, zstd", "zstd"), ("zstd;q=0, gzip", "gzip")] {
+    for (offer, expected) in [("gzip, deflate", "gzip"), ("gzip, lz4", "lz4"), ("lz4;q=0, gzip", "gzip")] {
         let reply = service.ask("GET", "/v1/rows", &[("accept-encoding", offer)], b"");
         assert_eq!(reply.headers["content-encoding"], expected);
         let mut rows = Vec::new();
         match expected {
             "gzip" => flate2::read::GzDecoder::new(&reply.body[..]).read_to_end(&mut rows),
-            _ => ruzstd::decoding::StreamingDecoder::new(&reply.body[..]).unwrap().read_to_end(&mut rows),
+            _ => lz4_flex::frame::FrameDecoder::new(&reply.body[..]).read_to_end(&mut rows),
         }
         .unwrap();
         assert!(

@@ -87,6 +87,25 @@ impl Trace {
 
 /// [`Trace::problems`], for a caller that has the batches already.
 pub(crate) fn sentences(trace: &Trace, batches: &[Batch<'_>]) -> Vec<String> {
+    problems(trace, batches).iter().map(Problem::to_string).collect()
+}
+
+/// [`Trace::problems`], less those that every rank has while it runs: no end, and a last chunk that is unfinished.
+pub fn lasting_problems(trace: &Trace) -> Vec<String> {
+    let is_running = |rank: &u32| {
+        let mut recordings = trace.recordings.iter().filter(|recording| recording.rank == *rank);
+        recordings.all(|recording| recording.outcome == Outcome::Running)
+    };
+    let is_lasting = |problem: &&Problem<'_>| match problem {
+        Problem::InRank { rank, hole: Hole::NoClose(_) | Hole::CutChunks(_) } => !is_running(rank),
+        // Ranks write up to a few chunks apart. One that has lost chunks has a gap too.
+        Problem::Disagreement { rank, .. } => !is_running(rank),
+        _ => true,
+    };
+    problems(trace, &batches(trace)).iter().filter(is_lasting).map(Problem::to_string).collect()
+}
+
+fn problems<'a>(trace: &'a Trace, batches: &[Batch<'a>]) -> Vec<Problem<'a>> {
     let mut problems: Vec<_> = trace.damage.iter().map(Problem::DamagedFile).collect();
     problems.extend(missing_ranks(trace));
     for recording in &trace.recordings {
@@ -99,7 +118,7 @@ pub(crate) fn sentences(trace: &Trace, batches: &[Batch<'_>]) -> Vec<String> {
     }
     problems.extend(disagreements(trace, batches));
     problems.extend(mixed_overlays(trace));
-    problems.iter().map(Problem::to_string).collect()
+    problems
 }
 
 fn missing_ranks(trace: &Trace) -> Option<Problem<'_>> {
