@@ -117,6 +117,7 @@ def _built_double():
 
 
 def double(work):
-    """A folder that holds the driver double under the real driver's name."""
+    """A folder that holds the driver double under the real driver's name, and `double_driver.py`."""
+    shutil.copy(Path(__file__).with_name("double_driver.py"), work.folder)
     shutil.copy(_built_double(), work.folder / "libcuda.so.1")
     return work.folder

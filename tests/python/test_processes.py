@@ -35,26 +35,13 @@ def test_a_child_forked_inside_a_chunk_keeps_out_of_it(work):
 
 @pytest.fixture
 def with_double(work):
-    work.write(
-        "double.py",
-        """
-        import ctypes
-        control = ctypes.CDLL("libcuda.so.1").cudaDoubleControl
-        control.restype = ctypes.c_int64
-        def gpu(command):
-            answer = control(command.encode())
-            assert answer >= 0, command
-            return answer
-        gpu(f"bind {gpu('context 0')}")
-        """,
-    )
     return {"LD_LIBRARY_PATH": double(work)}
 
 
 def test_rows_get_cuda_ms_only_after_their_events_complete(work, with_double):
     code = """
         import glob
-        from double import gpu
+        from double_driver import gpu
         stream = gpu("stream")
         gpu(f"freeze {stream}")
         with pt.chunk(REQUEST, stream=stream), pt.span("kernel"):
@@ -71,7 +58,7 @@ def test_a_span_takes_its_own_stream_then_pytorchs_current_one(work, with_double
     # This machine may have no GPU, so these few attributes stand in for PyTorch's CUDA state.
     code = """
         from types import SimpleNamespace as Fake
-        from double import gpu
+        from double_driver import gpu
         parents, current, own = (gpu("stream") for _ in range(3))
         def record(expected, **given):
             with pt.span("s", expected=gpu(f"stream_id {expected}"), **given):

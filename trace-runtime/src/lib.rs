@@ -26,7 +26,7 @@
 //! | `api` | What Rust programs and the macros call |
 //! | `span` | A span's life on the engine's thread |
 //! | `session` | The process's recorders and ranks, and the threads that they own |
-//! | `cuda` | Times spans with CUDA events |
+//! | `cuda` | Times spans with CUDA events, and inside graphs with marks |
 //! | `writer` | Turns messages into rows in files |
 //! | `channel` | The bounded way from the engine's threads to the writer |
 //! | `flight` | The ring that says what each thread is inside right now |
@@ -68,6 +68,7 @@ pub mod __private {
     pub use crate::api::ranks::{declare_group_rank, set_detected_rank};
     pub use crate::api::requests::send_request;
     pub use crate::api::task::Task;
+    pub use crate::cuda::{prepare_marks, set_sharing_window};
     pub use crate::flight::{
         FlightRecord, FlightSnapshot, Gauge, RING_FOLDER, RecordKind, SHARED_MEMORY, remove_ring,
     };
@@ -89,6 +90,7 @@ pub mod __private {
     pub use crate::span::builder::SpanBuilder;
     pub use crate::span::chunk_builder::ChunkBuilder;
     pub use crate::span::context::SpanContext;
+    pub use crate::span::in_graph::holds_at_replay;
     pub use crate::span::open_span::OpenSpan;
     pub use crate::span::watch::{watch, watch_collective};
     pub use crate::sys::clock::{monotonic_ns, unix_offset_ns};

@@ -10,13 +10,16 @@ const MAX_LIMIT: usize = 1 << 20;
 const MIN_BYTES: u64 = 16 << 10;
 const EXPECTED_FRACTION: &str = "a fraction from 0 to 1, such as 0.05";
 const EXPECTED_SIZE: &str = "a size of at least 16K, such as 500M or 2G";
+const SWITCH: &[(&str, bool)] =
+    &[("1", true), ("true", true), ("on", true), ("0", false), ("false", false), ("off", false)];
 
 /// Every variable of this project: the recorder's, then the launcher's and the tests'.
-pub const VARIABLES: [&str; 18] = [
+pub const VARIABLES: &[&str] = &[
     "PREFILL_TRACE",
     "PREFILL_TRACE_CLOCK",
     "PREFILL_TRACE_DIR",
     "PREFILL_TRACE_FLIGHT_DIR",
+    "PREFILL_TRACE_GRAPHS",
     "PREFILL_TRACE_KEY",
     "PREFILL_TRACE_LIMIT",
     "PREFILL_TRACE_MAX_BYTES",
@@ -25,6 +28,7 @@ pub const VARIABLES: [&str; 18] = [
     "PREFILL_TRACE_RUN",
     "PREFILL_TRACE_SAMPLE",
     "PREFILL_TRACE_SCOPE",
+    "PREFILL_TRACE_SHARE_EVENTS",
     "PREFILL_TRACE_OVERLAY",
     "PREFILL_TRACE_RECEIPT",
     "PREFILL_TRACE_TARGET",
@@ -92,6 +96,11 @@ pub struct Settings {
     /// The folder for the flight ring. The default is `/dev/shm` in serve mode, and otherwise
     /// `.flight` in `dir` if that is local.
     pub flight_dir: Option<PathBuf>,
+    /// Whether spans that are reached during a CUDA graph's capture leave marks in it, and are timed at each
+    /// replay. The first span on each GPU may then wait for that GPU.
+    pub graphs: bool,
+    /// Whether spans whose ends meet on one stream use one event there.
+    pub share_events: bool,
 }
 
 impl Settings {
@@ -109,6 +118,8 @@ impl Settings {
             sample: 1.0,
             max_bytes: 1 << 30,
             flight_dir: None,
+            graphs: false,
+            share_events: true,
         }
     }
 
@@ -136,6 +147,11 @@ impl Settings {
         self.dir = std::path::absolute(&self.dir).map_err(|error| self.unusable_dir(&error))?;
         self.flight_dir = self.flight_dir.map(|dir| std::path::absolute(&dir).unwrap_or(dir));
         Ok(self)
+    }
+
+    #[inline]
+    pub(crate) fn marks_graphs(&self) -> bool {
+        self.graphs && self.clock != Clock::Host
     }
 
     /// Whoever sets a variable relies on it, and should hear if it does nothing.
@@ -172,6 +188,8 @@ impl fmt::Debug for Settings {
             .field("sample", &self.sample)
             .field("max_bytes", &self.max_bytes)
             .field("flight_dir", &self.flight_dir)
+            .field("graphs", &self.graphs)
+            .field("share_events", &self.share_events)
             .finish()
     }
 }
@@ -208,6 +226,9 @@ pub fn settings_from(look_up: &dyn Fn(&str) -> Option<OsString>) -> Result<Setti
     settings.max_bytes =
         variables.parsed("PREFILL_TRACE_MAX_BYTES", EXPECTED_SIZE, parse_size)?.unwrap_or(settings.max_bytes);
     settings.flight_dir = raw("PREFILL_TRACE_FLIGHT_DIR").map(PathBuf::from);
+    settings.graphs = variables.choice("PREFILL_TRACE_GRAPHS", SWITCH)?.unwrap_or(settings.graphs);
+    settings.share_events =
+        variables.choice("PREFILL_TRACE_SHARE_EVENTS", SWITCH)?.unwrap_or(settings.share_events);
     settings.checked()
 }
 
@@ -223,9 +244,7 @@ pub fn switched_on() -> Result<bool, SettingsError> {
 
 /// What a value of `PREFILL_TRACE` means.
 pub fn parse_switch(value: &str) -> Result<bool, SettingsError> {
-    let on = [("1", true), ("true", true), ("on", true)];
-    let off = [("0", false), ("false", false), ("off", false)];
-    choose("PREFILL_TRACE", value, [on, off].as_flattened())
+    choose("PREFILL_TRACE", value, SWITCH)
 }
 
 fn invalid(name: &str, value: &str, expected: &str) -> SettingsError {

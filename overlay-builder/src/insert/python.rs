@@ -6,6 +6,8 @@
 
 use std::collections::BTreeSet;
 
+use trace_runtime::__private::schema::phase::is_collective;
+
 use super::edit::{Insertion, Order, enclose};
 use super::pending_hash::PENDING_HASH;
 use super::python_layout::{Layout, With};
@@ -39,14 +41,15 @@ pub(super) fn insertions(
             is_plain_call,
         };
         let arguments = arguments(placement, &recipe.package);
-        let constructor = match entry.kind {
-            Kind::Engine => "engine",
-            Kind::Request => "request",
-            Kind::Watch => "watch",
-            Kind::Chunk => "chunk",
-            Kind::Probe | Kind::Note => "span",
+        let call = |function: &str| format!("{PROBES}.{function}({arguments})");
+        let manager = match entry.kind {
+            Kind::Engine => call("engine"),
+            Kind::Request => call("request"),
+            Kind::Watch => call("watch"),
+            Kind::Graph => call("graph"),
+            Kind::Chunk => call("chunk"),
+            Kind::Probe | Kind::Note => guarded(placement, &call("probe")),
         };
-        let manager = format!("{PROBES}.{constructor}({arguments})");
         match (site, entry.kind) {
             (Site::Whole, Kind::Note) => {
                 for value in &function.returns {
@@ -85,6 +88,16 @@ pub(super) fn insertions(
     insertions
 }
 
+/// Probes run hundreds of times a step, so each calls native code directly, which torch.compile must not meet. Where
+/// it has nothing to do, not even its lambdas are made.
+fn guarded(placement: &Placement, probe: &str) -> String {
+    let phase = placement.phase();
+    // These two have work to do outside a timed chunk.
+    let may_idle = !is_collective(phase) && !placement.entry.is_after_chunk;
+    let or_idle = if may_idle { format!("{PROBES}.idle() or ") } else { String::new() };
+    format!("{PROBES}.compiled_away({}) if {PROBES}.is_compiling() else {or_idle}{probe}", string(phase))
+}
+
 /// Imports the runtime, and tells it which overlay this is.
 fn header(caches: &[Cache]) -> String {
     let caches = caches_argument(caches);
@@ -101,6 +114,12 @@ fn lazy_dict(pairs: &[(impl AsRef<str>, String)]) -> String {
     format!("{{{}}}", items.join(", "))
 }
 
+fn names_and_lambdas(pairs: &[(String, String)]) -> String {
+    let items: Vec<_> =
+        pairs.iter().map(|(name, value)| format!("{}, {}", string(name), lazy(value))).collect();
+    items.join(", ")
+}
+
 fn arguments(placement: &Placement, package: &str) -> String {
     let entry = placement.entry;
     let named_dict = |name, pairs: &[(String, String)]| {
@@ -110,9 +129,13 @@ fn arguments(placement: &Placement, package: &str) -> String {
         expression.as_ref().map(|expression| format!("{name}={}", lazy(expression)))
     };
     let phase = Some(string(placement.phase()));
-    let fields = named_dict("fields", &entry.fields);
     let stream = named("stream", &entry.stream);
     let outermost = entry.is_outermost.then(|| "outermost=True".into());
+    let modules = entry.modules.as_ref().map(|modules| {
+        let names = if modules.standard_names { "True" } else { "False" };
+        let kernels = string_tuple(&modules.attention_kernels);
+        format!("modules=({}, {names}, {kernels})", lazy(&modules.root))
+    });
     let arguments = match entry.kind {
         Kind::Engine => vec![
             Some(string(package)),
@@ -124,27 +147,27 @@ fn arguments(placement: &Placement, package: &str) -> String {
         Kind::Watch => {
             vec![phase, entry.is_startup.then(|| "startup=True".into()), named_dict("groups", &entry.groups)]
         }
+        Kind::Graph => {
+            vec![entry.is_decode_only.then(|| "decode_only=True".into()), named("when", &entry.when), modules]
+        }
         Kind::Probe => vec![
             phase,
-            fields,
+            (!entry.fields.is_empty()).then(|| names_and_lambdas(&entry.fields)),
             stream,
             named("when", &entry.when),
             outermost,
             entry.is_after_chunk.then(|| "after_chunk=True".into()),
             (!entry.between.is_empty()).then(|| format!("between={}", string_tuple(&entry.between))),
+            placement.function.is_generator.then(|| "in_generator=True".into()),
         ],
         Kind::Chunk => vec![
             entry.members.as_ref().map(lazy),
-            fields,
+            named_dict("fields", &entry.fields),
             stream,
             named("when", &entry.when),
             named_dict("groups", &entry.groups),
             outermost,
-            entry.modules.as_ref().map(|modules| {
-                let names = if modules.standard_names { "True" } else { "False" };
-                let kernels = string_tuple(&modules.attention_kernels);
-                format!("modules=({}, {names}, {kernels})", lazy(&modules.root))
-            }),
+            modules,
         ],
         Kind::Note => {
             let parameter = if matches!(placement.site, Site::Whole) { "result" } else { "_result" };

@@ -63,6 +63,8 @@ pub(crate) struct Entry {
     pub(crate) between: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) modules: Option<Modules>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_decode_only: bool,
 }
 
 fn event_name<S: Serializer>(event: &Option<RequestEvent>, serializer: S) -> Result<S::Ok, S::Error> {
@@ -97,6 +99,10 @@ impl Entry {
         ensure!(
             kind != Kind::Watch || language == Language::Python,
             "a [[watch]] is for Python; in Rust, a [[chunk]] with `when = \"false\"` is watched in the same way"
+        );
+        ensure!(
+            kind != Kind::Graph || language == Language::Python,
+            "a [[graph]] is for Python; in Rust, a capture gets no marks inside a [[chunk]] whose members only decode"
         );
         if language == Language::Rust {
             table.refuse_python_keys(kind)?;
@@ -157,6 +163,7 @@ impl Entry {
             is_after_chunk: table.after_chunk.unwrap_or(false),
             between: table.between.unwrap_or_default().0,
             modules,
+            is_decode_only: table.decode_only.unwrap_or(false),
         })
     }
 }

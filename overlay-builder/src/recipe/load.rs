@@ -58,6 +58,8 @@ struct Document {
     #[serde(default)]
     watch: Vec<Spanned<Table>>,
     #[serde(default)]
+    graph: Vec<Spanned<Table>>,
+    #[serde(default)]
     request: Vec<Spanned<Table>>,
     #[serde(default)]
     engine: Vec<Spanned<Table>>,
@@ -161,6 +163,7 @@ impl Loader {
             (Kind::Engine, document.engine),
             (Kind::Request, document.request),
             (Kind::Watch, document.watch),
+            (Kind::Graph, document.graph),
             (Kind::Chunk, document.chunk),
             (Kind::Probe, document.probe),
             (Kind::Note, document.note),

@@ -51,6 +51,7 @@ pub(super) struct Table {
     pub(super) fields: Option<BTreeMap<String, String>>,
     pub(super) groups: Option<BTreeMap<String, String>>,
     pub(super) startup: Option<bool>,
+    pub(super) decode_only: Option<bool>,
     pub(super) outermost: Option<bool>,
     pub(super) after_chunk: Option<bool>,
     pub(super) between: Option<OneOrMany>,
@@ -68,7 +69,7 @@ pub(super) struct Table {
     pub(super) parallel: Option<BTreeMap<String, String>>,
 }
 
-/// The PyTorch model whose modules a chunk times.
+/// The PyTorch model whose modules a chunk times, or a graph has marks for.
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Modules {
@@ -111,7 +112,7 @@ impl Table {
     }
 
     pub(super) fn refuse_keys_of_other_kinds(&self, kind: Kind) -> Result<()> {
-        use Kind::{Chunk, Engine, Note, Probe, Request, Watch};
+        use Kind::{Chunk, Engine, Graph, Note, Probe, Request, Watch};
         let only_for = |kinds: &[Kind], key: &str, is_given: bool| -> Result<()> {
             ensure!(
                 !is_given || kinds.contains(&kind),
@@ -120,7 +121,7 @@ impl Table {
             );
             Ok(())
         };
-        only_for(&[Chunk, Probe, Watch], "call", self.call.is_some())?;
+        only_for(&[Chunk, Probe, Watch, Graph], "call", self.call.is_some())?;
         only_for(&[Probe, Request, Engine], "from", self.from.is_some())?;
         only_for(&[Probe], "to", self.to.is_some())?;
         only_for(&[Chunk, Note, Request, Engine], "after", self.after.is_some())?;
@@ -129,11 +130,12 @@ impl Table {
         only_for(&[Chunk, Watch], "groups", self.groups.is_some())?;
         only_for(&[Watch], "startup", self.startup.is_some())?;
         only_for(&[Probe, Chunk, Note], "fields", self.fields.is_some())?;
-        only_for(&[Chunk, Probe, Note, Request, Engine], "when", self.when.is_some())?;
+        only_for(&[Chunk, Probe, Note, Request, Engine, Graph], "when", self.when.is_some())?;
         only_for(&[Probe, Chunk], "outermost", self.outermost.is_some())?;
         only_for(&[Probe], "after_chunk", self.after_chunk.is_some())?;
         only_for(&[Probe], "between", self.between.is_some())?;
-        only_for(&[Chunk], "modules", self.modules.is_some())?;
+        only_for(&[Graph], "decode_only", self.decode_only.is_some())?;
+        only_for(&[Chunk, Graph], "modules", self.modules.is_some())?;
         only_for(&[Note, Request], "each", self.each.is_some())?;
         only_for(&[Request], "event", self.event.is_some())?;
         only_for(&[Engine], "parallel", self.parallel.is_some())?;

@@ -33,6 +33,8 @@ pub(crate) struct Function {
     pub(crate) blocks: Vec<Block>,
     /// Python: each returned expression.
     pub(crate) returns: Vec<Range<usize>>,
+    /// Python: it has a `yield`.
+    pub(crate) is_generator: bool,
 }
 
 pub(crate) struct Call {

@@ -23,7 +23,10 @@ fn diff_shows_the_edits_and_writes_nothing() {
     let bench = Bench::python(ENGINE, PROBE);
     let diff = bench.succeed(&format!("{BUILD} --diff"));
     assert!(diff.starts_with("--- a/engine/core.py\n+++ b/engine/core.py\n"));
-    assert!(diff.contains("\n+    with _prefill_trace.span(\"step\"):\n") && !bench.path("out").exists());
+    assert!(
+        diff.contains("\n+    with _prefill_trace.compiled_away(\"step\") if ")
+            && !bench.path("out").exists()
+    );
 }
 
 #[test]

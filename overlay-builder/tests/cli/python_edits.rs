@@ -2,6 +2,7 @@
 
 use crate::*;
 
+const PROBE: &str = "PT.compiled_away(\"p\") if PT.is_compiling() else PT.idle() or PT.probe(\"p\")";
 const ALL: &str = "[[probe]]\nfile = \"engine/core.py\"\nfunction = \"*\"\nphase = \"p\"\n";
 
 #[track_caller]
@@ -10,7 +11,7 @@ fn assert_edit(marked: &str, entries: &str, encode: fn(&str) -> Vec<u8>) {
     let bench = Bench::python(encode(&base), entries);
     bench.build_on();
     let hash = &bench.manifest("out")["overlay"];
-    let expected = (marked.replace(['«', '»'], "").replace("WITH", "with PT.span(\"p\"):"))
+    let expected = (marked.replace(['«', '»'], "").replace("WITH", "with PROBE:").replace("PROBE", PROBE))
         .replace("HEADER", &format!("import prefill_trace._probes as PT; PT.overlay({hash})"))
         .replace("PT", "_prefill_trace");
     let output = std::fs::read(bench.path("out/engine/core.py")).unwrap();
@@ -55,7 +56,8 @@ fn calls_ranges_chunks_and_notes_nest() {
     ];
     let marked = "«HEADER\n»def f(a):\n    «with PT.execution():\n        »a, b = a«; PT.begin(PT.chunk(lambda: b, when=lambda: a))»\n    \
         «    »if a: «\n            WITH\n                »c = 1; «\n            »d = 2\n    \
-        «    »return «PT.noted((PT.timed(PT.timed(»pick«, PT.span(\"q\", fields={\"n\": lambda: len( b)}))»(a)«, PT.span(\"p\"))»(b)\
+        «    »return «PT.noted((PT.timed(PT.timed(»pick«, \
+        PT.compiled_away(\"q\") if PT.is_compiling() else PT.idle() or PT.probe(\"q\", \"n\", lambda: len( b)))»(a)«, PROBE)»(b)\
         «), \"n\", lambda result: ({} for _once in (0,)))»\n";
     assert_edit(marked, &entries.concat(), utf8);
 }

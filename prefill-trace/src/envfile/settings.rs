@@ -41,7 +41,7 @@ pub(super) fn check_names(variables: &BTreeMap<String, String>, is_strict: bool)
 
 fn intended_name(name: &str) -> Option<&'static str> {
     let typos = |known: &&str| strsim::damerau_levenshtein(&name.to_uppercase(), known);
-    VARIABLES.into_iter().min_by_key(typos).filter(|known| typos(known) <= MAX_TYPOS)
+    VARIABLES.iter().copied().min_by_key(typos).filter(|known| typos(known) <= MAX_TYPOS)
 }
 
 #[cfg(test)]

@@ -84,7 +84,7 @@ fn uncovered(report: &Report, time: &Uncovered) -> String {
     let was_compiled = report.skipped.iter().any(|skip| skip.reason == "torch_compile");
     let advice = if time.graph_replay_ms > all_ms / 2.0 {
         "Most of it is inside CUDA graphs. To see it, start vLLM with --enforce-eager, or SGLang with \
-         --disable-prefill-cuda-graph."
+         --disable-prefill-cuda-graph, or try PREFILL_TRACE_GRAPHS=1, which keeps the graphs."
     } else if !report.unfit_probes.is_empty() {
         "Some probes of the recipe do not fit this release of the engine. Use one that `overlay-builder recipes` \
          lists, or extend the recipe."

@@ -25,7 +25,7 @@ const NO_DEVICE: (&str, &str) = ("CUDA_DOUBLE_INIT_ERROR", "100");
 fn without_a_gpu_it_says_what_was_not_checked() {
     let ran = doctor("doctor", &[NO_DEVICE]);
     assert!(ran.code == 0 && ran.stdout.contains("GPU timing was not checked"), "{}", ran.stdout);
-    assert_eq!(ran.stdout.matches("needs a GPU").count(), 12);
+    assert_eq!(ran.stdout.matches("needs a GPU").count(), 15);
     assert_eq!(doctor("doctor --require-gpu", &[NO_DEVICE]).code, 1);
 }
 
@@ -43,7 +43,7 @@ fn a_bad_setting_folder_or_driver_fails() {
 
 #[test]
 fn a_sound_driver_passes_and_answers_as_the_hardware_did() {
-    let ran = doctor("doctor --json --require-gpu", &[]);
+    let ran = doctor("doctor --json --require-gpu", &[("CUDA_DOUBLE_MARK_NS", "3000")]);
     let found = ran.json();
     assert!(ran.code == 0 && with_status(&found, "not_checked").is_empty(), "{found:#}");
     let figures = |name| {
@@ -51,6 +51,12 @@ fn a_sound_driver_passes_and_answers_as_the_hardware_did() {
     };
     assert_eq!(figures("calls_in_capture")["breaking"], serde_json::json!(["query"]));
     assert_eq!(figures("elapsed_across")["across_contexts"], "error 400");
+    // Twenty marks of 3 µs are 1.3% of a layer of 4.5 ms.
+    let cost = figures("mark_cost");
+    assert!(
+        (cost["percent"].as_f64().unwrap() - 1.37).abs() < 0.1 && cost["within_target"] == false,
+        "{cost}"
+    );
 }
 
 #[test]
@@ -58,7 +64,7 @@ fn a_gpu_clock_that_runs_fast_fails() {
     let ran = doctor("doctor --json", &[("CUDA_DOUBLE_DRIFT_PPM", "50000")]);
     assert_eq!(
         with_status(&ran.json(), "failed"),
-        ["cuda_ms", "graph_capture", "clock_anchor", "clock_drift"]
+        ["cuda_ms", "graph_capture", "graph_marks", "clock_anchor", "clock_drift"]
     );
     assert_eq!(ran.code, 1);
 }

@@ -2,13 +2,14 @@
 
 #![allow(non_snake_case)]
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::time::Duration;
 
 use cudarc::driver::sys::{self, *};
 
 use crate::clock;
-use crate::gpu::{self, Gpu, Operation};
+use crate::gpu::graphs::{CAPTURE_IMPLICIT, CAPTURE_UNSUPPORTED, invalidate};
+use crate::gpu::{self, Gpu};
 use crate::outcome::Outcome;
 use crate::rules::{call, driver};
 use crate::thread::{THREAD, is_recorders_thread};
@@ -68,13 +69,13 @@ exports! {
     cuStreamGetCtx(stream: CUstream, context: *mut CUcontext) |gpu| give(context, gpu.stream(stream as _)?.context as _);
     cuStreamGetId(stream: CUstream, id: *mut u64) |gpu| {
         // Not in the header, but seen on hardware.
-        gpu::invalidate(gpu.stream(stream as _)?.capture.as_mut(), gpu::CAPTURE_UNSUPPORTED)?;
+        invalidate(gpu.stream(stream as _)?.capture.as_mut(), CAPTURE_UNSUPPORTED)?;
         give(id, gpu.stream(stream as _)?.id)
     };
     cuStreamIsCapturing(stream: CUstream, status: *mut CUstreamCaptureStatus) |gpu| {
         if !gpu.blocking_captures(stream as _)?.is_empty() {
             // The output is unspecified, and "not capturing" is the most misleading value.
-            return give(status.cast(), 0u32).and(Err(gpu::CAPTURE_IMPLICIT));
+            return give(status.cast(), 0u32).and(Err(CAPTURE_IMPLICIT));
         }
         let capture = gpu.stream(stream as _)?.capture.as_ref();
         give(status.cast(), capture.map_or(0, |capture| 1 + u32::from(capture.invalidated)))
@@ -90,13 +91,64 @@ exports! {
     cuEventElapsedTime_v2(ms: *mut f32, start: CUevent, end: CUevent) |gpu| give(ms, gpu.elapsed_ms(start as _, end as _)?);
 }
 
+// What it may call for marks.
+exports! {
+    cuModuleLoadData(module: *mut CUmodule, _image: *const c_void) |gpu| give(module, gpu.load_module()? as _);
+    cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char) |_| {
+        give(function, Gpu::function(module as _, CStr::from_ptr(name)) as _)
+    };
+    cuMemHostRegister_v2(memory: *mut c_void, bytes: usize, _flags: c_uint) |gpu| gpu.pin(memory as _, bytes as _);
+    cuMemHostGetDevicePointer_v2(address: *mut CUdeviceptr, memory: *mut c_void, _flags: c_uint) |gpu| {
+        give(address, gpu.device_address(memory as _)?)
+    };
+    cuLaunchKernel(
+        function: CUfunction, _grid_x: c_uint, _grid_y: c_uint, _grid_z: c_uint, _block_x: c_uint, _block_y: c_uint,
+        _block_z: c_uint, _shared: c_uint, stream: CUstream, parameters: *mut *mut c_void, _extra: *mut *mut c_void
+    ) |gpu| gpu.launch(function as _, stream as _, |index| *(*parameters.add(index)).cast());
+}
+
 /// The name before CUDA 12.8. The bindings hold only one of the two.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cuEventElapsedTime(ms: *mut f32, start: CUevent, end: CUevent) -> u32 {
     call("cuEventElapsedTime", |gpu| unsafe { give(ms, gpu.elapsed_ms(start as _, end as _)?) })
 }
 
-/// The bindings hold a later version, but every driver has this one.
+// The bindings hold later versions of these three, but every driver has them.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuStreamGetCaptureInfo_v2(
+    stream: CUstream,
+    status: *mut c_uint,
+    id: *mut u64,
+    _graph: *mut CUgraph,
+    nodes: *mut *const usize,
+    count: *mut usize,
+) -> u32 {
+    call("cuStreamGetCaptureInfo", |gpu| unsafe {
+        let (capture_id, tails) = gpu.capture_info(stream as _)?;
+        if !nodes.is_null() {
+            give(nodes, tails.as_ptr()).and(give(count, tails.len()))?;
+        }
+        give(status, 1).and(give(id, capture_id))
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuStreamUpdateCaptureDependencies(
+    stream: CUstream,
+    nodes: *const usize,
+    count: usize,
+    flags: c_uint,
+) -> u32 {
+    const REPLACE: c_uint = 1;
+    call("cuStreamUpdateCaptureDependencies", |gpu| {
+        let mut all: Vec<_> = (0..count).map(|index| unsafe { *nodes.add(index) }).collect();
+        if flags != REPLACE {
+            all.extend(gpu.capture_info(stream as _)?.1);
+        }
+        gpu.set_dependencies(stream as _, all)
+    })
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cuCtxCreate_v2(context: *mut CUcontext, _flags: c_uint, device: CUdevice) -> u32 {
     call("cuCtxCreate", |gpu| {
@@ -111,6 +163,8 @@ exports! {
     cuInit(_flags: c_uint) |gpu| {
         let drift = std::env::var("CUDA_DOUBLE_DRIFT_PPM").ok().and_then(|ppm| ppm.parse().ok());
         gpu.drift_ppm.extend(drift.map(|ppm| (0, ppm)));
+        let mark_cost = std::env::var("CUDA_DOUBLE_MARK_NS").ok().and_then(|ns| ns.parse().ok());
+        gpu.kernels.mark_cost_ns = mark_cost.unwrap_or(0);
         std::env::var("CUDA_DOUBLE_INIT_ERROR").map_or(Ok(()), |code| Err(code.parse().unwrap_or(999)))
     };
     cuDriverGetVersion(version: *mut c_int) |_| give(version, 13000);
@@ -132,26 +186,15 @@ exports! {
         gpu.context(handle).map(|context| context.destroyed = users == 1)
     };
     cuCtxDestroy_v2(context: CUcontext) |gpu| gpu.context(context as _).map(|context| context.destroyed = true);
-    cuStreamWaitEvent(stream: CUstream, event: CUevent, _flags: c_uint) |gpu| {
-        gpu.stream(stream as _)?;
-        gpu.event(event as _).map(|_| ())
-    };
+    cuStreamWaitEvent(stream: CUstream, event: CUevent, _flags: c_uint) |gpu| gpu.wait_for_event(stream as _, event as _);
     cuStreamQuery(stream: CUstream) |gpu| is_idle(gpu, stream);
     cuStreamBeginCapture_v2(stream: CUstream, mode: CUstreamCaptureMode) |gpu| gpu.begin_capture(stream as _, mode as u32);
-    // A graph, and a graph that is ready to launch, are one more than their duration.
-    cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph) |gpu| give(graph, (gpu.end_capture(stream as _)? + 1) as _);
+    cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph) |gpu| give(graph, gpu.end_capture(stream as _)? as _);
     cuGraphInstantiateWithFlags(ready: *mut CUgraphExec, graph: CUgraph, _flags: u64) |_| give(ready, graph.cast());
-    cuGraphLaunch(ready: CUgraphExec, stream: CUstream) |gpu| gpu.submit(stream as _, Operation::Work(ready as u64 - 1));
+    cuGraphLaunch(ready: CUgraphExec, stream: CUstream) |gpu| gpu.launch_graph(ready as _, stream as _);
     cuGraphExecDestroy(_ready: CUgraphExec) |_| Ok(());
     cuGraphDestroy(_graph: CUgraph) |_| Ok(());
-    cuModuleLoadData(module: *mut CUmodule, _image: *const c_void) |_| give(module, 8 as _);
     cuModuleUnload(_module: CUmodule) |_| Ok(());
-    cuModuleGetFunction(function: *mut CUfunction, _module: CUmodule, _name: *const c_char) |_| give(function, 8 as _);
-    // Every kernel is taken to be `doctor`'s, whose one parameter is its duration.
-    cuLaunchKernel(
-        _function: CUfunction, _grid_x: c_uint, _grid_y: c_uint, _grid_z: c_uint, _block_x: c_uint, _block_y: c_uint,
-        _block_z: c_uint, _shared: c_uint, stream: CUstream, parameters: *mut *mut c_void, _extra: *mut *mut c_void
-    ) |gpu| gpu.submit(stream as _, Operation::Work(*(*parameters).cast()));
 }
 
 fn is_idle(gpu: &mut Gpu, stream: CUstream) -> Outcome {
@@ -181,7 +224,7 @@ waits! {
     cuEventSynchronize(event: CUevent) |gpu| gpu.query(event as _);
     cuCtxSynchronize() |gpu| {
         let captures = gpu.streams.values_mut().filter_map(|stream| stream.capture.as_mut());
-        gpu::invalidate(captures, gpu::CAPTURE_UNSUPPORTED)?;
+        invalidate(captures, CAPTURE_UNSUPPORTED)?;
         let is_busy = gpu.streams.values().any(|stream| stream.busy_until > clock::now());
         if is_busy { Err(gpu::NOT_READY) } else { Ok(()) }
     };

@@ -24,6 +24,7 @@ fn number<T: std::str::FromStr>(word: &str) -> Outcome<T> {
 fn run(words: &[&str]) -> Outcome<i64> {
     let driver = &mut *driver();
     let gpu = &mut driver.gpu;
+    gpu.kernels.catch_up();
     match *words {
         ["engine", flag] => THREAD.with(|thread| thread.is_engine.set(flag == "1")),
         ["bind", context] => {
@@ -36,6 +37,8 @@ fn run(words: &[&str]) -> Outcome<i64> {
         ["freeze", stream] => _ = gpu.stream(number(stream)?)?.held.get_or_insert_default(),
         ["thaw", stream] => gpu.thaw(number(stream)?)?,
         ["begin_capture", stream, mode] => gpu.begin_capture(number(stream)?, number(mode)?)?,
+        ["wait", stream, "for", other] => gpu.wait_for_stream(number(stream)?, number(other)?)?,
+        ["replay", graph, stream] => gpu.launch_graph(number(graph)?, number(stream)?)?,
         ["unsafe_in_capture", call] => _ = gpu.also_unsafe_in_capture.insert(call.into()),
         ["advance", ns] => clock::advance(number(ns)?),
         ["drift", device, ppm] => _ = gpu.drift_ppm.insert(number(device)?, number(ppm)?),
@@ -59,6 +62,7 @@ fn run(words: &[&str]) -> Outcome<i64> {
         ["stream_id", stream] => return Ok(gpu.stream(number(stream)?)?.id as i64),
         ["busy_until", stream] => return Ok(gpu.stream(number(stream)?)?.busy_until as i64),
         ["end_capture", stream] => return Ok(gpu.end_capture(number(stream)?)? as i64),
+        ["marks_in", graph] => return Ok(gpu.marks_in(number(graph)?)? as i64),
         ["current_context"] => return Ok(THREAD.with(|thread| thread.context.get()) as i64),
         ["capture_mode"] => return Ok(THREAD.with(|thread| thread.capture_mode.get()).into()),
         ["calls"] => return Ok(THREAD.with(|thread| thread.calls.borrow().values().sum())),

@@ -67,6 +67,8 @@ pub(crate) fn call(name: &'static str, body: impl FnOnce(&mut Gpu) -> Outcome) -
         }
         body(&mut driver.gpu)
     });
+    // Last, so that all that came before an event has been written when a query finds it complete.
+    driver.gpu.kernels.catch_up();
     outcome.err().unwrap_or(0)
 }
 

@@ -2,12 +2,13 @@
 
 import hashlib
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from default_runner.install import vllm_for_cuda
 from environments import CACHE
-from support import Run, command
+from support import Run, Workspace, command, double
 
 STAND_IN = Path(__file__).with_name("default_runner")
 MODEL = json.loads((STAND_IN / "model/config.json").read_text())
@@ -74,15 +75,12 @@ class Served(Run):
         return [parent["phase"], *self.ancestors(parent)]
 
 
-@pytest.fixture(scope="module")
-def served(tmp_path_factory):
-    python = vllm_for_cuda() / "python"
-    folder = tmp_path_factory.mktemp("default-runner")
+def serve(python, folder, plan_keys, variables):
     plan, answers, traces = folder / "plan.json", folder / "answers.json", folder / "traces"
-    plan.write_text(json.dumps({"options": OPTIONS, "batches": BATCHES}))
+    plan.write_text(json.dumps({"options": OPTIONS, **plan_keys}))
     caches = CACHE / "default-runner"
     env = {
-        "PREFILL_TRACE_CLOCK": "host",
+        **variables,
         "VLLM_SPARSE_INDEXER_MAX_LOGITS_MB": LOGITS_MIB,
         "OMP_NUM_THREADS": 1,
         "PYTHONDONTWRITEBYTECODE": 1,
@@ -95,6 +93,31 @@ def served(tmp_path_factory):
     )
     assert "Using V2 Model Runner" in done.stdout
     return Served(done, traces, json.loads(answers.read_text()))
+
+
+@pytest.fixture(scope="module")
+def both_servers(tmp_path_factory):
+    """One with the defaults, and one with marks in its graphs. They run at once, since starting is slow."""
+    python = vllm_for_cuda() / "python"
+    plain, marking = (tmp_path_factory.mktemp("default-runner") for _ in range(2))
+    driver = double(Workspace(marking))
+    with_marks = {"PREFILL_TRACE_GRAPHS": 1, "LD_LIBRARY_PATH": driver, "PYTHONPATH": driver}
+    graphs = {"batches": [BATCHES[2]], "graphs_file": str(marking / "graphs.json")}
+    with ThreadPoolExecutor() as pool:
+        return (
+            pool.submit(serve, python, plain, {"batches": BATCHES}, {"PREFILL_TRACE_CLOCK": "host"}),
+            pool.submit(serve, python, marking, graphs, with_marks),
+        )
+
+
+@pytest.fixture
+def served(both_servers):
+    return both_servers[0].result()
+
+
+@pytest.fixture
+def marked(both_servers):
+    return both_servers[1].result()
 
 
 @pytest.fixture
@@ -252,3 +275,20 @@ def test_a_replay_holds_the_phases_that_run_between_its_pieces(served):
         assert in_replay == [True] * len(LAYERS)
     # It is inside a piece.
     assert served.within(chunk, "moe") == []
+
+
+def test_only_graphs_that_can_prefill_get_marks(marked):
+    graphs = json.loads((marked.folder.parent / "graphs.json").read_text())
+    assert {(graph["is_piecewise"], graph["marks"] > 0) for graph in graphs} == {(True, True), (False, False)}
+
+
+def test_with_marks_a_replay_holds_each_layers_phases(marked):
+    assert (marked.warnings, marked.report()["problems"]) == ([], [])
+    (chunk,) = marked.chunks_of("fits_a_graph")
+    assert marked.layers(chunk, "moe") == MOE_LAYERS
+    assert sorted(set(marked.layers(chunk, "layer"))) == marked.layers(chunk, "indexer") == LAYERS
+    for moe in marked.within(chunk, "moe"):
+        assert marked.ancestors(moe) == ["layer", "graph.replay", "graph.replay", "chunk.total"]
+        # What the stand-in gives the double.
+        assert moe["cuda_ms"] == pytest.approx(1.5, abs=0.001)
+        assert moe["pt_in_graph"] and "hidden_shape" not in moe

@@ -35,8 +35,8 @@ fn a_span_inside_a_capture_and_one_around_its_replay() {
             kernel("attention", stream, 400);
             kernel("mlp", stream, 600);
         }
-        let graph_ns = gpu!("end_capture {stream}");
-        back_to_back(stream, || kernel("graph.replay", stream, graph_ns as u64 / 1000));
+        let graph = gpu!("end_capture {stream}");
+        back_to_back(stream, || replay(graph, stream));
     });
     let trace = finished.trace();
     assert_eq!(trace.column("trace.skip", "probe"), json!(["attention", "mlp"]));

@@ -226,7 +226,7 @@ fn an_event_reused_before_its_last_reader() {
 
 #[test]
 fn costly_driver_calls_on_the_engines_thread() {
-    Process::with_gpu().run(|| {
+    Process::with_gpu().env("PREFILL_TRACE_SHARE_EVENTS", "0").run(|| {
         use_device(0);
         let stream = gpu!("stream");
         let _chunk = open_chunk();

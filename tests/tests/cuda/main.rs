@@ -7,6 +7,9 @@ mod clock;
 mod events;
 mod failure;
 mod loading;
+mod marks;
+mod marks_failing;
+mod sharing;
 mod the_double;
 
 use std::time::Duration;
@@ -35,6 +38,18 @@ fn open_chunk() -> Chunk {
 fn kernel(phase: &str, stream: usize, microseconds: u64) {
     let _span = span!(phase, stream = raw(stream));
     gpu!("work {stream} {}", microseconds * 1000);
+}
+
+/// Captures what `work` launches in the strictest mode, and returns the graph.
+fn capture(stream: usize, work: impl FnOnce()) -> usize {
+    gpu!("begin_capture {stream} 0");
+    work();
+    gpu!("end_capture {stream}")
+}
+
+fn replay(graph: usize, stream: usize) {
+    let _span = span!("graph.replay", stream = raw(stream));
+    gpu!("replay {graph} {stream}");
 }
 
 fn flush() {

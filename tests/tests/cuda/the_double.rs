@@ -71,3 +71,24 @@ fn it_answers_as_the_header_and_the_hardware_do() {
         assert_eq!([cuEventQuery(first), cuEventElapsedTime_v2(&mut ms, first, second)].map(code), [1, 1]);
     });
 }
+
+#[test]
+fn it_refuses_allocation_in_a_capture_and_a_branch_that_is_not_joined() {
+    let finished = Process::with_gpu().run_unchecked(|| unsafe {
+        use_device(0);
+        let [main, side] = [gpu!("stream"), gpu!("stream")];
+        let end_capture = || cuStreamEndCapture(main as CUstream, &mut null_mut()) as u32;
+        let mut memory = [0u64; 8];
+        gpu!("begin_capture {main} 0");
+        let _ = cuModuleLoadData(&mut null_mut(), c"".as_ptr().cast());
+        let _ = cuMemHostRegister_v2(memory.as_mut_ptr().cast(), 64, 0);
+        eprintln!("ended with {}", end_capture());
+
+        gpu!("begin_capture {main} 0");
+        gpu!("wait {side} for {main}");
+        gpu!("work {side} 1000");
+        eprintln!("ended with {}", end_capture());
+    });
+    assert_eq!(finished.stderr.matches("VIOLATION").count(), 2, "{}", finished.stderr);
+    assert!(finished.stderr.contains("ended with 901\nended with 904"), "{}", finished.stderr);
+}

@@ -35,7 +35,7 @@ def span(
     if is_compiling():
         return compiled_away(phase)
     # Not `_merged`, which would be one more call for every span.
-    return _native.span(phase, {**fields, **named} if fields else named, stream, False)
+    return _native.span(phase, {**fields, **named} if fields else named, stream)
 
 
 def chunk(

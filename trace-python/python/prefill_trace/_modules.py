@@ -23,12 +23,12 @@ class Probe:
 
     def span(self, arguments: tuple[Any, ...]) -> _native.Scope:
         if self.whole:
-            return _native.ruled_span(self.phase, None, None, between=ATTENTION_PHASES)
+            return _native.probe(self.phase, between=ATTENTION_PHASES)
         if self.phase == "encoder":
-            return _native.ruled_span(self.phase, None, None, outermost=True)
+            return _native.probe(self.phase, outermost=True)
         if self.phase == "moe" and arguments and hasattr(arguments[0], "shape"):
-            return _native.span(self.phase, {"hidden": arguments[0]}, None, False)
-        return _native.span(self.phase, self.fields, None, False)
+            return _native.span(self.phase, {"hidden": arguments[0]}, None)
+        return _native.span(self.phase, self.fields, None)
 
 
 def _timed_call(probe: Probe, call: Call, /, *arguments: Any, **named: Any) -> Any:

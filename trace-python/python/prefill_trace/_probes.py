@@ -1,6 +1,7 @@
 """What an overlay inserts. Recipe expressions arrive as lambdas, and run only if they are recorded."""
 
 import functools
+import itertools
 import json
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -13,12 +14,18 @@ from ._torch import compiled_away, compiled_step, is_compiling
 T = TypeVar("T")
 Lazy = Callable[[], object] | None
 Table = dict[str, Callable[[], object]]
+Modules = tuple[Callable[[], object], bool, tuple[str, ...]] | None
 
 # A front end is never compiled, and the guard against that would double what a request's rows cost.
 request = _native.request_probe
 
+# The inserted code asks `is_compiling` before it calls these.
+idle = _native.idle
+probe = _native.probe
+
 # For the expressions of the built-in recipes.
 batches = _batches
+marks_graphs = _native.marks_graphs
 
 
 def overlay(overlay_hash: str, caches: Sequence[tuple[str, str, list[str]]] = ()) -> None:
@@ -50,11 +57,11 @@ def _listed(overlay_hash: str) -> dict[str, list[str]]:
 def span(
     phase: str, fields: Table | None = None, stream: Lazy = None, **rules: object
 ) -> AbstractContextManager[Any]:
+    """What the trees of earlier releases have in place of `probe`."""
     if is_compiling():
         return compiled_away(phase)
-    if rules:
-        return _native.ruled_span(phase, fields, stream, **rules)
-    return _native.span(phase, fields, stream, True)
+    pairs = itertools.chain.from_iterable((fields or {}).items())
+    return probe(phase, *pairs, stream=stream, in_generator=True, **rules)
 
 
 def chunk(
@@ -64,19 +71,30 @@ def chunk(
     when: Lazy = None,
     groups: Table | None = None,
     outermost: bool = False,
-    modules: tuple[Callable[[], object], bool, tuple[str, ...]] | None = None,
+    modules: Modules = None,
 ) -> AbstractContextManager[Any]:
     if is_compiling():
         return compiled_step(outermost)
     # Such a chunk may be reached where nothing is stepping, as in a data loader. That must not become a rank.
-    if outermost and (not _native.is_active() or _native.is_in_step() or not _holds(when)):
+    if outermost and (not _native.is_active() or _native.is_in_step() or not _holds(when, "a chunk")):
         return nullcontext()
-    probes = modules and functools.partial(_modules.probes, *modules)
-    return _native.chunk(members, fields, stream, None if outermost else when, groups, True, probes)
+    return _native.chunk(members, fields, stream, None if outermost else when, groups, True, _probes(modules))
 
 
-def _holds(when: Lazy) -> bool:
-    return when is None or bool(_native.contained("`when` of a chunk", lambda: bool(when())))
+def graph(
+    decode_only: bool = False, when: Lazy = None, modules: Modules = None
+) -> AbstractContextManager[Any]:
+    if is_compiling() or not marks_graphs() or not _holds(when, "a graph"):
+        return nullcontext()
+    return _native.graph(decode_only, _probes(modules))
+
+
+def _probes(modules: Modules) -> Lazy:
+    return None if modules is None else functools.partial(_modules.probes, *modules)
+
+
+def _holds(when: Lazy, owner: str) -> bool:
+    return when is None or bool(_native.contained(f"`when` of {owner}", lambda: bool(when())))
 
 
 def watch(phase: str, startup: bool = False, groups: Table | None = None) -> AbstractContextManager[Any]:

@@ -7,11 +7,12 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString};
+use pyo3::types::{PyDict, PyString, PyTuple};
 use trace_runtime::__private::schema::phase::CHUNK_SKIPPED;
 use trace_runtime::__private::schema::{RowKind, is_reserved_field, is_reserved_phase};
 use trace_runtime::__private::{
-    ChunkBuilder, OpenSpan, SpanBuilder, Value, declare_group_rank, is_active, watch, watch_collective,
+    ChunkBuilder, OpenSpan, SpanBuilder, Value, declare_group_rank, holds_at_replay, is_active, watch,
+    watch_collective,
 };
 use trace_runtime::{Member, Stream};
 
@@ -24,8 +25,37 @@ use crate::{hooks, values};
 /// What warnings call a chunk, where they would give a span's phase.
 const CHUNK: &str = "a chunk";
 
+pub(crate) enum Fields {
+    Table(Py<PyDict>),
+    /// Each name, and then its value.
+    Pairs(Py<PyTuple>),
+}
+
+impl Fields {
+    #[inline]
+    fn try_for_each<'py>(
+        &self,
+        py: Python<'py>,
+        mut visit: impl FnMut(&str, &Bound<'py, PyAny>) -> PyResult<()>,
+    ) -> PyResult<()> {
+        let mut visit = |name: &Bound<'py, PyAny>, value: &Bound<'py, PyAny>| {
+            visit(name.cast::<PyString>()?.to_str()?, value)
+        };
+        match self {
+            Self::Table(table) => table.bind(py).iter().try_for_each(|(name, value)| visit(&name, &value)),
+            Self::Pairs(pairs) => {
+                let mut items = pairs.bind(py).iter_borrowed();
+                while let Some((name, value)) = items.next().zip(items.next()) {
+                    visit(&name, &value)?;
+                }
+                Ok(())
+            }
+        }
+    }
+}
+
 pub(crate) struct Details {
-    pub(crate) fields: Option<Py<PyDict>>,
+    pub(crate) fields: Option<Fields>,
     pub(crate) stream: Option<Py<PyAny>>,
     pub(crate) is_lazy: bool,
 }
@@ -67,35 +97,54 @@ impl Details {
         contained(object.py(), what, phase, evaluate(object).and_then(|value| convert(&value)))
     }
 
-    /// Refuses a reserved name, and gives the fields to `add`, if there is one.
+    /// Refuses a reserved name, and gives the fields that are `wanted` to `add`.
+    #[inline]
     fn visit_fields(
         &self,
         py: Python<'_>,
         phase: &str,
         kind: RowKind,
-        mut add: Option<impl FnMut(&str, Value<'_>)>,
+        wanted: impl Fn(&str) -> bool,
+        mut add: impl FnMut(&str, Value<'_>),
     ) -> PyResult<()> {
         let Some(fields) = &self.fields else { return Ok(()) };
-        // An overlay's names were checked when it was built.
-        if self.is_lazy && add.is_none() {
-            return Ok(());
-        }
-        for (name, object) in fields.bind(py) {
-            let name = name.cast::<PyString>()?.to_str()?;
+        fields.try_for_each(py, |name, object| {
+            // An overlay's names were checked when it was built.
             if !self.is_lazy && is_reserved_field(name, kind) {
                 return Err(PyValueError::new_err(format!(
                     "`{name}` is reserved for the row's own keys; rename the field"
                 )));
             }
-            let Some(add) = &mut add else { continue };
-            let object = if self.is_lazy { evaluate(&object) } else { Ok(object) };
+            if !wanted(name) {
+                return Ok(());
+            }
+            let mut add =
+                |object: &Bound<'_, PyAny>| values::with_field(object, &mut |value| add(name, value));
             // A value's type can change from call to call, so a wrong one never raises.
-            let added = object.and_then(|object| values::with_field(&object, &mut |value| add(name, value)));
+            let added =
+                if self.is_lazy { evaluate(object).and_then(|value| add(&value)) } else { add(object) };
             if added.is_err() {
                 contained(py, name, phase, added)?;
             }
-        }
-        Ok(())
+            Ok(())
+        })
+    }
+
+    /// For a row that is not recorded. A mistake raises all the same, so that it is found in any step.
+    fn check_names(&self, py: Python<'_>, phase: &str, kind: RowKind) -> PyResult<()> {
+        if self.is_lazy { Ok(()) } else { self.visit_fields(py, phase, kind, |_| false, |_, _| {}) }
+    }
+
+    #[inline]
+    fn add_fields(
+        &self,
+        py: Python<'_>,
+        builder: &mut SpanBuilder,
+        phase: &str,
+        wanted: impl Fn(&str) -> bool,
+    ) -> PyResult<()> {
+        builder.note_arrival();
+        self.visit_fields(py, phase, RowKind::Span, wanted, |name, value| builder.field(name, &value))
     }
 
     fn stream(&self, py: Python<'_>, phase: &str) -> PyResult<Option<Stream>> {
@@ -128,8 +177,10 @@ impl Details {
                 SpanBuilder::new(None, phase)
             }
         };
-        let add = builder.as_mut().map(|builder| |name: &str, value: Value<'_>| builder.field(name, &value));
-        self.visit_fields(py, phase, RowKind::Span, add)?;
+        match &mut builder {
+            Some(builder) => self.add_fields(py, builder, phase, |_| true)?,
+            None => self.check_names(py, phase, RowKind::Span)?,
+        }
         Ok(builder)
     }
 
@@ -139,9 +190,14 @@ impl Details {
         innermost: &Innermost<'_>,
         phase: &str,
     ) -> PyResult<Option<OpenSpan>> {
-        let Some(builder) = self.builder(py, innermost, phase)? else {
+        if let Some(builder) = self.builder(py, innermost, phase)? {
+            return self.start(py, builder, phase);
+        }
+        let Some(mut builder) = innermost.with_context(|outer| SpanBuilder::for_capture(outer, phase)) else {
             return Ok(innermost.with_context(|outer| watch_collective(outer, phase)));
         };
+        // A recipe's other expressions may fail on a batch that is made up.
+        self.add_fields(py, &mut builder, phase, holds_at_replay)?;
         self.start(py, builder, phase)
     }
 
@@ -154,8 +210,7 @@ impl Details {
         let Some(mut builder) = innermost.with_context(|outer| SpanBuilder::after_chunk(outer, phase)) else {
             return Ok(None);
         };
-        let add = |name: &str, value: Value<'_>| builder.field(name, &value);
-        self.visit_fields(py, phase, RowKind::Span, Some(add))?;
+        self.add_fields(py, &mut builder, phase, |_| true)?;
         self.start(py, builder, phase)
     }
 
@@ -172,7 +227,7 @@ impl Details {
         innermost: &Innermost<'_>,
         batch: &Batch,
     ) -> PyResult<OpenChunk> {
-        self.visit_fields(py, CHUNK, RowKind::ChunkBegin, None::<fn(&str, Value<'_>)>)?;
+        self.check_names(py, CHUNK, RowKind::ChunkBegin)?;
         let Some(mut builder) = ChunkBuilder::new(None) else { return Ok(OpenChunk::default()) };
         let members = self.members(py, batch)?;
         let is_skipped = members.is_none();
@@ -191,7 +246,7 @@ impl Details {
         let mut attached = None;
         if is_timed {
             let add = |name: &str, value: Value<'_>| builder.field(name, &value);
-            self.visit_fields(py, CHUNK, RowKind::ChunkBegin, Some(add))?;
+            self.visit_fields(py, CHUNK, RowKind::ChunkBegin, |_| true, add)?;
             builder.stream(&self.stream(py, CHUNK)?);
             if let Some(modules) = &batch.modules {
                 attached = self.evaluate("modules", CHUNK, modules.bind(py), Attached::new)?;
@@ -261,7 +316,8 @@ pub(crate) fn start_watch(
 
 fn write_note(py: Python<'_>, phase: &str, fields: Option<Py<PyDict>>, is_lazy: bool) -> PyResult<()> {
     let innermost = innermost::find(py)?;
-    let builder = Details { fields, stream: None, is_lazy }.builder(py, &innermost, phase)?;
+    let builder = Details { fields: fields.map(Fields::Table), stream: None, is_lazy }
+        .builder(py, &innermost, phase)?;
     if let Some(builder) = builder {
         builder.note();
     }

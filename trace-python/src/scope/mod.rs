@@ -3,10 +3,13 @@
 //!
 //! Entering one finds the `innermost` open scope, and has `describe` evaluate its fields and start it.
 //! `rules` has what else a recipe can say of a span, and `modules` has a chunk's probes on a model.
+//! `probe`, `timed` and `graph` are what overlays insert.
 
 pub(crate) mod describe;
+pub(crate) mod graph;
 pub(crate) mod innermost;
 mod modules;
+pub(crate) mod probe;
 mod rules;
 pub(crate) mod timed;
 
@@ -20,16 +23,18 @@ use trace_runtime::__private::{OpenSpan, SpanContext, is_active};
 use crate::capture::{Profiled, Range};
 use crate::errors::contained_when_serving;
 use crate::hooks;
-use describe::{Batch, Details, OpenChunk, Watched, start_watch};
+use describe::{Batch, Details, Fields, OpenChunk, Watched, start_watch};
+use graph::Capturing;
 use innermost::{Innermost, Links};
 use modules::Attached;
 use rules::{Between, Rules};
 
 /// What entering a scope will do.
 enum Plan {
-    Span(Py<PyString>, Details, Option<Box<Rules>>),
+    Span(Py<PyString>, Details, Rules),
     Chunk(Batch, Details),
     Watch(Watched),
+    Graph(Capturing),
     Execution,
     Join(Option<Box<SpanContext>>),
 }
@@ -39,6 +44,8 @@ enum Plan {
 pub(crate) struct Scope {
     /// Taken on entry, so that no tensor among the fields is kept alive.
     plan: Option<Plan>,
+    /// It is known not to be opened by a generator.
+    is_in_plain_function: bool,
     span: Option<OpenSpan>,
     is_open: bool,
     links: Links,
@@ -97,7 +104,7 @@ impl Scope {
         let holding = |span| Self { span, ..Self::default() };
         let mut state = match plan {
             Plan::Span(phase, details, rules) => {
-                Self::start_span(&innermost, phase.bind(py), details, rules.as_deref())?
+                Self::start_span(&innermost, phase.bind(py), details, rules)?
             }
             Plan::Chunk(batch, details) => {
                 let OpenChunk { span, modules, profiled } = details.start_chunk(py, &innermost, batch)?;
@@ -105,6 +112,7 @@ impl Scope {
                 Self { modules, range, profiled, is_step: true, ..holding(span) }
             }
             Plan::Watch(watched) => holding(start_watch(py, &innermost, watched)?),
+            Plan::Graph(capturing) => capturing.start(py, &innermost)?,
             Plan::Join(context) => holding(context.as_deref().cloned().map(OpenSpan::entering)),
             Plan::Execution => {
                 let span = innermost.with_context(|context| context.cloned()).map(OpenSpan::entering);
@@ -132,21 +140,19 @@ impl Scope {
         innermost: &Innermost<'_>,
         phase: &Bound<'_, PyString>,
         details: &Details,
-        rules: Option<&Rules>,
+        rules: &Rules,
     ) -> PyResult<Self> {
         let py = phase.py();
         let mut state = Self::default();
-        if let Some(rules) = rules {
-            if !rules.allow(innermost, phase)? {
-                return Ok(state);
-            }
-            state.is_leaf = rules.follows_chunk
-                && !innermost.with_context(|outer| outer.is_some_and(SpanContext::is_in_chunk));
-        }
         let name = phase.to_str()?;
+        if !rules.allow(py, innermost, name)? {
+            return Ok(state);
+        }
+        state.is_leaf = rules.follows_chunk
+            && !innermost.with_context(|outer| outer.is_some_and(SpanContext::is_in_chunk));
         state.phase = Some(phase.clone().unbind());
         state.interrupted = rules::interrupt(innermost, name).map(Bound::unbind);
-        state.between = rules.and_then(|rules| Between::new(py, rules, innermost));
+        state.between = Between::new(py, rules, innermost);
         state.span = if state.is_leaf {
             details.start_after_chunk(py, innermost, name)?
         } else {
@@ -204,7 +210,10 @@ impl Scope {
 impl Scope {
     fn __enter__(scope: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
         if is_active() {
-            Self::open(&scope, || innermost::calling_generator(scope.py()))?;
+            let is_in_plain_function = scope.borrow().is_in_plain_function;
+            Self::open(&scope, || {
+                if is_in_plain_function { Ok(None) } else { innermost::calling_generator(scope.py()) }
+            })?;
         }
         Ok(scope)
     }
@@ -254,36 +263,20 @@ pub(crate) fn current_chunk(py: Python<'_>) -> PyResult<ChunkHandle> {
 }
 
 #[pyfunction]
-#[pyo3(signature = (phase, fields, stream, is_lazy, /))]
+#[pyo3(signature = (phase, fields, stream, /))]
 pub(crate) fn span(
     phase: &Bound<'_, PyString>,
     fields: Option<&Bound<'_, PyDict>>,
     stream: Option<Py<PyAny>>,
-    is_lazy: bool,
 ) -> PyResult<Py<Scope>> {
     static INERT: PyOnceLock<Py<Scope>> = PyOnceLock::new();
     let py = phase.py();
     if !is_active() {
         return Ok(INERT.get_or_try_init(py, || Py::new(py, Scope::default()))?.clone_ref(py));
     }
-    let details = Details { fields: fields.map(|fields| fields.clone().unbind()), stream, is_lazy };
-    Py::new(py, Scope::planned(Plan::Span(phase.clone().unbind(), details, None)))
-}
-
-/// A recipe's span, with the keys of `Rules`.
-#[pyfunction]
-#[pyo3(signature = (phase, fields, stream, /, when=None, outermost=false, after_chunk=false, between=Vec::new()))]
-pub(crate) fn ruled_span(
-    phase: Py<PyString>,
-    fields: Option<Py<PyDict>>,
-    stream: Option<Py<PyAny>>,
-    when: Option<Py<PyAny>>,
-    outermost: bool,
-    after_chunk: bool,
-    between: Vec<Py<PyString>>,
-) -> Scope {
-    let rules = Rules { when, is_outermost: outermost, follows_chunk: after_chunk, between };
-    Scope::planned(Plan::Span(phase, Details { fields, stream, is_lazy: true }, Some(Box::new(rules))))
+    let fields = fields.map(|fields| Fields::Table(fields.clone().unbind()));
+    let details = Details { fields, stream, is_lazy: false };
+    Py::new(py, Scope::planned(Plan::Span(phase.clone().unbind(), details, Rules::default())))
 }
 
 /// Whether the caller is inside a chunk, timed or not.
@@ -303,7 +296,8 @@ pub(crate) fn chunk(
     is_lazy: bool,
     modules: Option<Py<PyAny>>,
 ) -> Scope {
-    Scope::planned(Plan::Chunk(Batch { members, when, groups, modules }, Details { fields, stream, is_lazy }))
+    let details = Details { fields: fields.map(Fields::Table), stream, is_lazy };
+    Scope::planned(Plan::Chunk(Batch { members, when, groups, modules }, details))
 }
 
 #[pyfunction]

@@ -1,7 +1,7 @@
 //! What a recipe can say of a span besides its fields: when it is left out, and how it stands to other spans.
 
 use pyo3::prelude::*;
-use pyo3::types::PyString;
+use pyo3::types::{PyString, PyTuple};
 use trace_runtime::__private::schema::phase::is_collective;
 use trace_runtime::__private::{OpenSpan, SpanBuilder, SpanContext};
 
@@ -19,15 +19,15 @@ pub(crate) struct Rules {
     /// Outside a chunk, it belongs to the step before it.
     pub(crate) follows_chunk: bool,
     /// It ends where a span of one of these phases starts, and starts again where that ends.
-    pub(crate) between: Vec<Py<PyString>>,
+    pub(crate) between: Option<Py<PyTuple>>,
 }
 
 impl Rules {
-    pub(super) fn allow(&self, innermost: &Innermost<'_>, phase: &Bound<'_, PyString>) -> PyResult<bool> {
-        let name = phase.to_str()?;
+    #[inline]
+    pub(super) fn allow(&self, py: Python<'_>, innermost: &Innermost<'_>, name: &str) -> PyResult<bool> {
         let has_this_phase = |scope: Bound<'_, Scope>| {
             let state = scope.borrow();
-            let Some(Ok(outer)) = state.phase.as_ref().map(|outer| outer.to_str(phase.py())) else {
+            let Some(Ok(outer)) = state.phase.as_ref().map(|outer| outer.to_str(py)) else {
                 return false;
             };
             outer == name || (is_collective(outer) && is_collective(name))
@@ -36,14 +36,14 @@ impl Rules {
             return Ok(false);
         }
         let Some(when) = &self.when else { return Ok(true) };
-        let holds = evaluate(when.bind(phase.py())).and_then(|flag| on_host(&flag)?.is_truthy());
-        Ok(contained(phase.py(), "when", name, holds)? == Some(true))
+        let holds = evaluate(when.bind(py)).and_then(|flag| on_host(&flag)?.is_truthy());
+        Ok(contained(py, "when", name, holds)? == Some(true))
     }
 }
 
 /// The state of an open scope that times only what is between some other phases.
 pub(super) struct Between {
-    phases: Vec<Py<PyString>>,
+    phases: Py<PyTuple>,
     /// Where its spans stand. Those that interrupt it stand there too.
     outer: SpanContext,
     pub(super) was_interrupted: bool,
@@ -52,11 +52,8 @@ pub(super) struct Between {
 impl Between {
     /// `None` if nothing could interrupt it.
     pub(super) fn new(py: Python<'_>, rules: &Rules, innermost: &Innermost<'_>) -> Option<Box<Self>> {
-        if rules.between.is_empty() {
-            return None;
-        }
+        let phases = rules.between.as_ref()?.clone_ref(py);
         let outer = innermost.with_context(|outer| outer.cloned().unwrap_or_default());
-        let phases = rules.between.iter().map(|phase| phase.clone_ref(py)).collect();
         Some(Box::new(Self { phases, outer, was_interrupted: false }))
     }
 }
@@ -67,7 +64,8 @@ pub(super) fn interrupt<'py>(innermost: &Innermost<'py>, phase: &str) -> Option<
     let scope = innermost.scope()?;
     let mut state = scope.borrow_mut();
     let between = state.between.as_mut()?;
-    if !between.phases.iter().any(|other| other.bind(scope.py()) == phase) {
+    let mut phases = between.phases.bind(scope.py()).iter();
+    if !phases.any(|other| other.cast::<PyString>().is_ok_and(|other| other == phase)) {
         return None;
     }
     between.was_interrupted = true;
@@ -84,7 +82,8 @@ pub(super) fn resume(scope: &Bound<'_, Scope>, sibling: &SpanContext) {
     let context = between.outer.following(sibling);
     let phase = phase.bind(scope.py()).clone();
     let phase = phase.to_string_lossy();
-    let builder = SpanBuilder::new(Some(&context), &phase);
+    let builder =
+        SpanBuilder::new(Some(&context), &phase).or_else(|| SpanBuilder::for_capture(Some(&context), &phase));
     // A refusal cannot be raised from here. That time then shows as its parent's own.
     if let Some(Ok(span)) = builder.map(SpanBuilder::start) {
         state.span = Some(span);

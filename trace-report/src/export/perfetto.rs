@@ -146,6 +146,9 @@ fn milliseconds(row: &Object, key: &str) -> Option<f64> {
 }
 
 fn host_timing(row: &Object) -> Option<Timing> {
+    if row.get(key::PT_IN_GRAPH) == Some(&Value::Bool(true)) {
+        return None;
+    }
     Some(Timing {
         category: "host",
         track: Track::Thread(row.get(key::THREAD).map(text).unwrap_or_default()),

@@ -89,6 +89,8 @@ pub(crate) struct Gap {
     pub(crate) pt_notes: u64,
     #[serde(default)]
     pub(crate) pt_request_rows: u64,
+    #[serde(default)]
+    pub(crate) pt_in_graph: bool,
 }
 
 #[derive(Clone, Deserialize, Default)]

@@ -146,7 +146,8 @@ fn failure(spans: &[Span], has_chunk_failed: bool) -> Option<Box<Failure>> {
 
 fn collective_calls(spans: &[Span]) -> Box<[CollectiveCall]> {
     let mut spans: Vec<_> = spans.iter().filter(|span| span.is_synchronizing).collect();
-    spans.sort_by_key(|span| span.host_start_ns);
+    // Those in a graph all have their replay's start, and are numbered as they ran.
+    spans.sort_by_key(|span| (span.host_start_ns, span.event.filter(|_| span.is_in_graph)));
     let call = |span: &Span| CollectiveCall {
         key: span.key,
         group: span.group,

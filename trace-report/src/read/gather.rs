@@ -198,8 +198,9 @@ impl<'a> Gatherer<'a> {
         sum.pt_request_rows = sum.pt_request_rows.saturating_add(gap.pt_request_rows);
         if let Some(index) = chunk {
             self.recording.chunks[index].is_whole = false;
+            let counted = if gap.pt_in_graph { 0 } else { gap.spans };
             self.update_pending(index, scratch, |pending| {
-                pending.lost = pending.lost.saturating_add(gap.spans)
+                pending.lost = pending.lost.saturating_add(counted)
             });
         }
     }
@@ -235,7 +236,7 @@ impl<'a> Gatherer<'a> {
             recording.fired.insert(span.key.phase());
         }
         let add = |pending: &mut Pending| {
-            pending.seen += 1;
+            pending.seen += u64::from(!span.is_in_graph);
             pending.has_total |= span.key.is_chunk_total();
             if is_selected {
                 pending.spans.push(*span);

@@ -57,14 +57,16 @@ impl Node {
             return;
         }
         self.children_ms += child.ms;
-        // On one stream they run one after another, and their durations are more exact than their starts.
+        // On one stream they run one after another, and their durations are more exact than their starts. A graph's
+        // branches all have their replay's stream.
         self.children_may_overlap |= parent.key.clock() == Clock::Host
+            || child.is_in_graph
             || (child.stream, child.thread) != (parent.stream, parent.thread);
         let Some((start_ns, parent_start_ns)) = child.start_ns.zip(parent.start_ns) else {
             self.lacks_starts = true;
             return;
         };
-        if parent.key.clock() == Clock::Cuda && child.stream == parent.stream {
+        if parent.key.clock() == Clock::Cuda && child.stream == parent.stream && !child.is_in_graph {
             self.dry_ns = self.dry_until(parent_start_ns, child.host_start_ns.min(start_ns));
             self.latest_end_ns = self.latest_end_ns.max(child.end_ns().unwrap_or(0));
         }
@@ -190,6 +192,7 @@ mod tests {
             group: None,
             failed: false,
             is_after_chunk: false,
+            is_in_graph: false,
             is_synchronizing: false,
             event: Some(event),
             parent,

@@ -77,6 +77,8 @@ pub(crate) struct Span {
     pub(crate) failed: bool,
     /// Whether it follows the chunk of its step, and is no part of it.
     pub(crate) is_after_chunk: bool,
+    /// Whether marks in a graph timed it. Its `chunk.end` does not count it, and it comes before its replay.
+    pub(crate) is_in_graph: bool,
     /// Whether it is a collective that all ranks leave together.
     pub(crate) is_synchronizing: bool,
     pub(crate) event: Option<u64>,

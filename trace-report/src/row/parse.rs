@@ -32,6 +32,7 @@ struct Keys {
     cuda_ms: Option<f64>,
     failed: bool,
     is_after_chunk: bool,
+    is_in_graph: bool,
     layer: Option<LayerId>,
     group: Option<Name>,
     run: Option<Name>,
@@ -180,6 +181,7 @@ impl Keys {
                 bytes::WALL_MS => self.wall_ms = milliseconds(json, key::WALL_MS)?,
                 bytes::CUDA_MS => self.cuda_ms = milliseconds(json, key::CUDA_MS)?,
                 bytes::FAILED => self.failed = matches!(scalar(json)?, Scalar::True | Scalar::Whole(1)),
+                bytes::PT_IN_GRAPH => self.is_in_graph = matches!(scalar(json)?, Scalar::True),
                 bytes::PT_AFTER_CHUNK => self.is_after_chunk = matches!(scalar(json)?, Scalar::True),
                 bytes::LAYER => {
                     self.layer = match scalar(json)? {
@@ -294,6 +296,7 @@ impl Keys {
                     group: self.group,
                     failed: self.failed,
                     is_after_chunk: self.is_after_chunk,
+                    is_in_graph: self.is_in_graph,
                     is_synchronizing: phase.is_synchronizing,
                     event: self.event,
                     parent: self.parent,

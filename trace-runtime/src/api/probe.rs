@@ -78,20 +78,30 @@ pub fn try_open_span(
 ) -> Result<Probe, BoundExceeded> {
     #[inline(never)]
     fn open(phase: Option<&str>, describe: impl FnOnce(&mut SpanBuilder)) -> Result<Probe, BoundExceeded> {
-        let Some(mut builder) = new_builder(phase) else { return Ok(watch_if_collective(phase)) };
+        let Some(mut builder) = new_builder(phase).or_else(|| builder_for_capture(phase)) else {
+            return Ok(watch_if_collective(phase));
+        };
         describe(&mut builder);
         start(builder)
     }
     if is_active() { open(phase, describe) } else { Ok(Probe::inert()) }
 }
 
-// These three are not generic, so each call site adds little code.
+// These are not generic, so each call site adds little code.
 fn new_builder(phase: Option<&str>) -> Option<SpanBuilder> {
-    let mut builder = stack::with_innermost(SpanBuilder::unnamed)?;
+    Some(named(stack::with_innermost(SpanBuilder::unnamed)?, phase))
+}
+
+fn builder_for_capture(phase: Option<&str>) -> Option<SpanBuilder> {
+    Some(named(stack::with_innermost(SpanBuilder::unnamed_for_capture)?, phase))
+}
+
+#[inline(always)]
+fn named(mut builder: SpanBuilder, phase: Option<&str>) -> SpanBuilder {
     if let Some(phase) = phase {
         builder.name(phase);
     }
-    Some(builder)
+    builder
 }
 
 fn watch_if_collective(phase: Option<&str>) -> Probe {

@@ -56,7 +56,12 @@ impl Channel {
 
     /// The event number for a `chunk.total`, which holds its chunk's permit rather than a span's.
     pub(crate) fn chunk_total_event(&self) -> u64 {
-        self.span_permits.take_number()
+        self.span_permits.take_numbers(1)
+    }
+
+    /// The first event number for some spans inside a graph. They have ended already, and so need no permits.
+    pub(crate) fn number_spans_in_graph(&self, count: u64) -> u64 {
+        self.span_permits.take_numbers(count)
     }
 
     #[inline]

@@ -55,7 +55,7 @@ impl Receiver<'_> {
         let message = Message::unpack(buffer);
         match &message {
             Message::Span { record, .. } if record.is_chunk_total => self.channel.chunk_permits.release(1),
-            Message::Span { .. } => self.unreleased_spans += 1,
+            Message::Span { record, .. } if !record.is_in_graph => self.unreleased_spans += 1,
             _ => {}
         }
         Some(message)

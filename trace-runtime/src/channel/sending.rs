@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Channel;
 use crate::flight::Gauge;
 use crate::format::loss::Loss;
-use crate::format::message::{ChunkEnd, SpanRecord, Timing};
+use crate::format::message::{ChunkEnd, SpanRecord, Timing, lost_in_graph_message};
 use crate::settings::Mode;
 use crate::sys::permits::Permits;
 use crate::sys::queue::{MAX_RECORD_WORDS, Priority};
@@ -37,6 +37,34 @@ impl Channel {
                 self.chunk_permits.release(1);
             }
             Err(loss) => self.lose_admitted_span(&self.chunk_permits, loss),
+        }
+    }
+
+    /// Sends the messages of one replay's spans, which have their event numbers.
+    pub(crate) fn send_spans_in_graph(&self, step: Option<u64>, messages: impl Iterator<Item = Vec<u64>>) {
+        let mut dropped = 0;
+        for message in messages {
+            dropped += u64::from(self.send(&message, Priority::Normal).is_err());
+        }
+        if self.queue.is_half_full() {
+            self.writer.wake();
+        }
+        self.send_loss_in_graph(step, self.cause_of_drops(), dropped);
+    }
+
+    /// Counts spans of a replay that cannot be read as started, and as lost.
+    pub(crate) fn lose_spans_in_graph(&self, step: Option<u64>, loss: Loss, count: u64) {
+        self.number_spans_in_graph(count);
+        self.send_loss_in_graph(step, loss, count);
+    }
+
+    fn send_loss_in_graph(&self, step: Option<u64>, loss: Loss, count: u64) {
+        if count == 0 {
+            return;
+        }
+        self.add_to_gauge(Gauge::Lost, count);
+        if self.send(&lost_in_graph_message(step, loss, count), Priority::High).is_err() {
+            self.count_lost_spans(loss, count);
         }
     }
 

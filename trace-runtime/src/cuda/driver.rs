@@ -20,6 +20,7 @@ impl Code {
     pub(super) const OUT_OF_MEMORY: Self = Self(2);
     pub(super) const INVALID_CONTEXT: Self = Self(201);
     pub(super) const INVALID_HANDLE: Self = Self(400);
+    const NOT_FOUND: Self = Self(500);
     const NOT_READY: Self = Self(600);
     pub(super) const CONTEXT_DESTROYED: Self = Self(709);
     const CAPTURE_IMPLICIT: Self = Self(906);
@@ -46,7 +47,9 @@ impl fmt::Display for Code {
             3 => "the driver is not initialised in this process",
             4 => "the driver has shut down",
             201 => "no current context",
+            221 => "the driver's PTX compiler was not found",
             400 => "invalid handle",
+            500 => "the driver lacks a function",
             700 => "illegal address",
             709 => "the context was destroyed",
             710 => "device-side assert",
@@ -57,21 +60,29 @@ impl fmt::Display for Code {
     }
 }
 
-fn check(code: c_uint) -> Result<(), Code> {
+pub(super) fn check(code: c_uint) -> Result<(), Code> {
     if code == 0 { Ok(()) } else { Err(Code(code)) }
 }
 
 /// Calls a function that has one output.
-fn output<T: Default>(call: impl FnOnce(&mut T) -> c_uint) -> Result<T, Code> {
+pub(super) fn output<T: Default>(call: impl FnOnce(&mut T) -> c_uint) -> Result<T, Code> {
     let mut value = T::default();
     check(call(&mut value)).map(|()| value)
 }
 
 /// Handles are pointers, kept as integers so that they can cross threads.
-type Handle = usize;
+pub(super) type Handle = usize;
 
 #[derive(Clone, Copy)]
 pub(super) struct Event(pub(super) Handle);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum CaptureStatus {
+    None,
+    Active,
+    /// The capture is broken, or this is the legacy stream while a blocking stream captures. It must not be used.
+    Unusable,
+}
 
 pub(super) struct Device {
     pub(super) ordinal: i32,
@@ -178,6 +189,16 @@ impl Driver {
         DRIVER.get().ok_or(Unavailable::NotLoaded)?.as_ref().map_err(|why| *why)
     }
 
+    /// A call that the recorder can do without, by the first of these names that the driver has.
+    ///
+    /// # Safety
+    ///
+    /// `F` is that function's pointer type.
+    pub(super) unsafe fn optional<F>(&self, names: &[&'static CStr]) -> Result<F, Code> {
+        let address = symbol(self.library as _, names).map_err(|_| Code::NOT_FOUND)?;
+        Ok(unsafe { mem::transmute_copy(&address) })
+    }
+
     /// The calling thread's context, or 0.
     pub(super) fn current_context(&self) -> Result<Handle, Code> {
         output(|context| unsafe { (self.get_context)(context) })
@@ -208,8 +229,15 @@ impl Driver {
         self.set_capture_mode(RELAXED)
     }
 
+    /// The same for as long as `work` runs.
+    pub(super) fn relaxed<T>(&self, work: impl FnOnce() -> Result<T, Code>) -> Result<T, Code> {
+        let own_mode = self.relax_capture_mode()?;
+        let result = work();
+        self.set_capture_mode(own_mode).and(result)
+    }
+
     /// Returns the mode that the thread had.
-    pub(super) fn set_capture_mode(&self, mut mode: c_uint) -> Result<c_uint, Code> {
+    fn set_capture_mode(&self, mut mode: c_uint) -> Result<c_uint, Code> {
         check(unsafe { (self.exchange_capture_mode)(&mut mode) }).map(|()| mode)
     }
 
@@ -228,8 +256,9 @@ impl Driver {
 
     fn device_uuid(&self, ordinal: i32) -> Option<[u8; 16]> {
         type GetUuid = unsafe extern "C" fn(*mut [u8; 16], c_int) -> c_uint;
-        let address = symbol(self.library as _, &[c"cuDeviceGetUuid_v2", c"cuDeviceGetUuid"]).ok()?;
-        output(|uuid| unsafe { mem::transmute::<*mut c_void, GetUuid>(address)(uuid, ordinal) }).ok()
+        let get_uuid: GetUuid =
+            unsafe { self.optional(&[c"cuDeviceGetUuid_v2", c"cuDeviceGetUuid"]) }.ok()?;
+        output(|uuid| unsafe { get_uuid(uuid, ordinal) }).ok()
     }
 
     pub(super) fn create_non_blocking_stream(&self) -> Result<Handle, Code> {
@@ -250,13 +279,20 @@ impl Driver {
         output(|id| unsafe { (self.stream_id)(stream, id) })
     }
 
-    /// True also for the legacy stream while a blocking stream captures, when it must not be used.
+    #[inline]
+    pub(super) fn capture_status(&self, stream: Handle) -> Result<CaptureStatus, Code> {
+        match output(|status| unsafe { (self.is_capturing)(stream, status) }) {
+            Ok(0) => Ok(CaptureStatus::None),
+            Ok(1) => Ok(CaptureStatus::Active),
+            Ok(_) | Err(Code::CAPTURE_IMPLICIT) => Ok(CaptureStatus::Unusable),
+            Err(code) => Err(code),
+        }
+    }
+
+    /// Whether no event may be recorded on it.
     #[inline]
     pub(super) fn is_capturing(&self, stream: Handle) -> Result<bool, Code> {
-        match output(|status| unsafe { (self.is_capturing)(stream, status) }) {
-            Err(Code::CAPTURE_IMPLICIT) => Ok(true),
-            status => Ok(status? != 0),
-        }
+        Ok(self.capture_status(stream)? != CaptureStatus::None)
     }
 
     pub(super) fn create_event(&self) -> Result<Event, Code> {

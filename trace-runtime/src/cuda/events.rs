@@ -1,16 +1,18 @@
 //! Records a span's two events, on the engine's thread.
 //!
-//! In steady state a span makes six driver calls here: a capture check, a stream id and a record
+//! In steady state a span makes at most six driver calls here: a capture check, a stream id and a record
 //! at its start, and a context check, a capture check and a record at its end. Everything else is
 //! the poller's work.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::boundary;
 use super::driver::{Code, Driver};
+use super::event_pool::PooledEvent;
 use super::failure::report_failure;
 use super::stream::Stream;
-use super::timer::{EventPair, Timer};
+use super::timer::{Held, Timer};
 use super::timers::Timers;
 use crate::format::loss::Loss;
 use crate::format::message::{SpanRecord, Timing};
@@ -27,11 +29,19 @@ pub(crate) enum Started {
 
 pub(crate) struct Events {
     timer: Arc<Timer>,
-    pair: EventPair,
+    held: Held,
     stream: Stream,
-    stream_id: u64,
     /// The thread that recorded the first.
     thread: u32,
+}
+
+/// What timing needs to know of a span that starts.
+#[derive(Clone, Copy)]
+pub(crate) struct SpanStart {
+    /// When the engine's code came to it.
+    pub(crate) reached_ns: u64,
+    /// Whether the marks of the graphs that it launches are to be read.
+    pub(crate) is_replay: bool,
 }
 
 /// False if a span is sure to be on the host clock.
@@ -41,11 +51,11 @@ pub(crate) fn may_use_gpu(clock: Clock, stream: Option<&Stream>) -> bool {
 }
 
 impl Timers {
-    pub(crate) fn start_span(&self, stream: Option<&Stream>) -> Started {
+    pub(crate) fn start_span(&self, stream: Option<&Stream>, span: SpanStart) -> Started {
         static NO_DRIVER: WarnOnce = WarnOnce::new();
         let channel = &*self.channel;
         match (Driver::get(), stream) {
-            (Ok(driver), Some(stream)) => self.start_on(driver, stream),
+            (Ok(driver), Some(stream)) => self.start_on(driver, stream, span),
             (Ok(_), None) => Started::NotRecorded(Timing::Host),
             (Err(why), _) if channel.settings().clock == Clock::Cuda => {
                 let fix = "use `auto` or `host` to record host time";
@@ -62,13 +72,13 @@ impl Timers {
         }
     }
 
-    fn start_on(&self, driver: &'static Driver, stream: &Stream) -> Started {
+    fn start_on(&self, driver: &'static Driver, stream: &Stream, span: SpanStart) -> Started {
         static NO_CONTEXT: WarnOnce = WarnOnce::new();
         // Loading first keeps the cache line shared between the engine's threads.
         if !self.was_given_stream.load(Relaxed) {
             self.was_given_stream.store(true, Relaxed);
         }
-        let attempt = || self.record_start(driver, stream);
+        let attempt = || self.record_start(driver, stream, span);
         let started = match (attempt(), stream.context) {
             (Err(Code::INVALID_CONTEXT), Some(context)) => driver.in_context(context, attempt),
             (Err(Code::INVALID_CONTEXT), None) => {
@@ -83,7 +93,12 @@ impl Timers {
         started.unwrap_or_else(|code| Started::NotRecorded(report_failure(&self.channel, code)))
     }
 
-    fn record_start(&self, driver: &'static Driver, stream: &Stream) -> Result<Started, Code> {
+    fn record_start(
+        &self,
+        driver: &'static Driver,
+        stream: &Stream,
+        span: SpanStart,
+    ) -> Result<Started, Code> {
         if driver.is_capturing(stream.handle)? {
             return Ok(Started::NotRecorded(Timing::Captured));
         }
@@ -92,18 +107,29 @@ impl Timers {
         if stream.is_implicit() && stream.context.is_some_and(|context| context != timer.context) {
             return Err(Code::INVALID_CONTEXT);
         }
-        let pair = timer.take_pair()?;
-        if let Err(code) = driver.record(pair.start, stream.handle) {
-            timer.recycle(pair);
-            return Err(code);
+        let start = self.share(&timer, stream_id, span.reached_ns, false);
+        let start = start.map_or_else(|| timer.record(stream.handle, span.reached_ns), Ok)?;
+        let mut held = Held { start, stream_id, ticket: None };
+        if let Some(marks) = timer.marks.filter(|marks| span.is_replay && marks.are_in_use()) {
+            held.ticket = marks.begin_replay(stream.handle, stream_id);
+            if held.ticket.is_none() {
+                // The spans inside it could not even be counted, so this one stands for them.
+                timer.release(held);
+                return Ok(Started::NotRecorded(Timing::Lost(Loss::QueueFull)));
+            }
+        } else {
+            boundary::leave(&timer, stream_id, start, false);
         }
-        Ok(Started::Recorded(Events {
-            timer,
-            pair,
-            stream: stream.clone(),
-            stream_id,
-            thread: thread_number(),
-        }))
+        Ok(Started::Recorded(Events { timer, held, stream: stream.clone(), thread: thread_number() }))
+    }
+
+    #[inline]
+    fn share(&self, timer: &Timer, stream_id: u64, reached_ns: u64, is_end: bool) -> Option<PooledEvent> {
+        if self.channel.settings().share_events {
+            boundary::share(timer, stream_id, reached_ns, is_end)
+        } else {
+            None
+        }
     }
 
     /// Hands a span to its poller, and returns `None`. If that cannot be done, the caller must send the span
@@ -118,17 +144,24 @@ impl Timers {
             Started::Recorded(events) => events,
             Started::NotRecorded(timing) => return Some(timing),
         };
-        let Events { timer, pair, stream_id, .. } = &events;
-        let submit = || timer.submit(&self.channel, record, body, *pair, *stream_id).map_err(Timing::Lost);
-        let failure = self.record_end(&events).and_then(|()| submit()).err();
+        let Events { timer, held, .. } = &events;
+        let submit = |end| {
+            if let Err(loss) = timer.submit(&self.channel, record, body, *held, end) {
+                timer.events.release(end);
+                return Err(Timing::Lost(loss));
+            }
+            boundary::leave(timer, held.stream_id, end, true);
+            Ok(())
+        };
+        let failure = self.record_end(&events, record.end_ns).and_then(submit).err();
         if failure.is_some() {
-            timer.recycle(*pair);
+            timer.release(*held);
         }
         failure
     }
 
-    fn record_end(&self, events: &Events) -> Result<(), Timing<'static>> {
-        let Events { timer, pair, stream, .. } = events;
+    fn record_end(&self, events: &Events, reached_ns: u64) -> Result<PooledEvent, Timing<'static>> {
+        let Events { timer, held, stream, .. } = events;
         if let Some(loss) = self.channel.fault() {
             return Err(Timing::Lost(loss));
         }
@@ -141,24 +174,24 @@ impl Timers {
         // The span's events, and perhaps its stream, went with a context that was destroyed or reset inside it.
         timer.check_context().map_err(|code| report_failure(&self.channel, code))?;
         let record_unless_capturing = || {
-            let is_capturing = timer.driver.is_capturing(stream.handle)?;
-            if !is_capturing {
-                timer.driver.record(pair.end, stream.handle)?;
+            if timer.driver.is_capturing(stream.handle)? {
+                return Ok(None);
             }
-            Ok(!is_capturing)
+            if let Some((marks, ticket)) = timer.marks.zip(held.ticket) {
+                marks.end_replay(ticket, stream.handle);
+            } else if let Some(shared) = self.share(timer, held.stream_id, reached_ns, true) {
+                return Ok(Some(shared));
+            }
+            timer.record(stream.handle, reached_ns).map(Some)
         };
-        let is_recorded = match record_unless_capturing() {
+        let recorded = match record_unless_capturing() {
             // The engine switched devices inside the span, so the handle means another stream now.
             Err(Code::INVALID_CONTEXT | Code::INVALID_HANDLE) if stream.is_implicit() => {
                 timer.driver.in_context(timer.context, record_unless_capturing)
             }
-            is_recorded => is_recorded,
+            recorded => recorded,
         };
-        match is_recorded {
-            Ok(true) => Ok(()),
-            Ok(false) => Err(Timing::Captured),
-            Err(code) => Err(report_failure(&self.channel, code)),
-        }
+        recorded.map_err(|code| report_failure(&self.channel, code))?.ok_or(Timing::Captured)
     }
 
     /// Tells an engine that uses CUDA, once, that host time is not GPU time. It may start CUDA late,

@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::anchor::{Anchor, Estimate};
 use super::driver::Code;
 use super::failure::report_failure;
+use super::marks::ReplayReader;
 use super::progress::{PendingByStream, Progress};
 use super::timer::{PendingSpan, Timer};
 use crate::channel::Channel;
@@ -25,6 +26,7 @@ struct Poller<'a> {
     is_bound: bool,
     anchor: Anchor,
     progress: Progress<'a>,
+    replays: Option<ReplayReader<'a>>,
     /// The size of the pending spans' phases and fields.
     held_words: usize,
 }
@@ -38,6 +40,7 @@ pub(super) fn run(channel: &Channel, timer: &Timer) {
         is_bound: false,
         anchor: Anchor::new(timer.driver),
         progress: Progress::new(channel),
+        replays: timer.marks.map(|marks| ReplayReader::new(channel, marks)),
         held_words: 0,
     };
     let mut pending = PendingByStream::new();
@@ -67,8 +70,7 @@ impl<'a> Poller<'a> {
         self.send_complete(pending);
         self.progress.update(pending);
         if self.channel.fault().is_none() && !self.timer.is_stopping() {
-            let driver = self.timer.driver;
-            self.progress.update_starts(pending, |span| driver.is_complete(span.pair.start) == Ok(true));
+            self.progress.update_starts(pending, |span| self.timer.is_complete(span.held.start) == Ok(true));
         }
         if is_inbox_empty {
             let just_before_unsent =
@@ -87,7 +89,7 @@ impl<'a> Poller<'a> {
             }
             let span = PendingSpan::unpack(&words);
             self.held_words += span.body.len();
-            pending.entry(span.stream_id).or_default().push_back(span);
+            pending.entry(span.held.stream_id).or_default().push_back(span);
         }
         false
     }
@@ -104,7 +106,14 @@ impl<'a> Poller<'a> {
         for spans in pending.values_mut() {
             while let Some(timing) = spans.front().and_then(|span| self.timing(span)) {
                 let span = spans.pop_front().expect("it was just read");
-                self.timer.recycle(span.pair);
+                // Before the replay's own row, so that a reader has them when it finds the chunk complete.
+                if let (Some(replays), Some(ticket), Timing::Cuda(time)) =
+                    (&mut self.replays, span.held.ticket, &timing)
+                {
+                    replays.read(&span, ticket, time);
+                }
+                self.timer.release(span.held);
+                self.timer.events.release(span.end);
                 self.send(&span, &timing);
                 self.held_words -= span.body.len();
                 self.timer.pending.fetch_sub(1, SeqCst);
@@ -146,21 +155,20 @@ impl<'a> Poller<'a> {
     }
 
     fn read(&self, span: &PendingSpan) -> Result<Option<Timing<'a>>, Code> {
-        let driver = self.timer.driver;
-        let pair = span.pair;
-        if !driver.is_complete(pair.end)? || !driver.is_complete(pair.start)? {
+        let Timer { driver, events, .. } = self.timer;
+        if !self.timer.is_complete(span.end)? || !self.timer.is_complete(span.held.start)? {
             return Ok(None);
         }
-        let ms = driver.elapsed_ms(pair.start, pair.end)?;
-        let launched_ns = span.record.start_ns;
-        let start = self.anchor.locate(pair.start)?;
+        let ms = driver.elapsed_ms(events.handle(span.held.start), events.handle(span.end))?;
+        let launched_ns = events.recorded_ns(span.held.start);
+        let start = self.anchor.locate(events.handle(span.held.start))?;
         let start = start.unwrap_or_else(|| Estimate::between(launched_ns, monotonic_ns()));
         Ok(Some(Timing::Cuda(CudaTime {
             ms,
             // No event fires before it is recorded, so this can only bring the estimate closer.
             start_ns: start.ns.max(launched_ns),
             error_ns: start.error_ns,
-            stream: span.stream_id,
+            stream: span.held.stream_id,
             device: self.timer.device.ordinal,
             device_name: &self.timer.device.name,
         })))
@@ -170,11 +178,9 @@ impl<'a> Poller<'a> {
     fn free_handles(&mut self) -> Result<(), Code> {
         self.check_context()?;
         let driver = self.timer.driver;
-        while let Some(pair) = self.timer.pool.pop() {
-            for event in [pair.start, pair.end] {
-                if driver.is_complete(event)? {
-                    driver.destroy_event(event)?;
-                }
+        while let Some(event) = self.timer.events.remove_free() {
+            if driver.is_complete(event)? {
+                driver.destroy_event(event)?;
             }
         }
         self.anchor.free_handles()

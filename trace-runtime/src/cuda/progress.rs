@@ -5,9 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use super::timer::PendingSpan;
 use crate::channel::Channel;
 use crate::flight::{Entry, EntryKind, SlotIndex};
-use crate::format::field::Layer;
 use crate::format::packing::Packed;
-use crate::format::schema::key;
 use crate::sys::clock::monotonic_ns;
 
 /// Whether the GPU has reached a span costs a driver call, so it is asked only of one that lingers.
@@ -46,7 +44,7 @@ impl<'a> Progress<'a> {
         }
         let now_ns = monotonic_ns();
         for span in pending.values().filter_map(VecDeque::front) {
-            self.by_stream.entry(span.stream_id).or_insert_with(|| Oldest {
+            self.by_stream.entry(span.held.stream_id).or_insert_with(|| Oldest {
                 event: span.record.event,
                 since_ns: now_ns,
                 has_started: false,
@@ -63,7 +61,7 @@ impl<'a> Progress<'a> {
     ) {
         let now_ns = monotonic_ns();
         for span in pending.values().filter_map(VecDeque::front) {
-            if let Some(oldest) = self.by_stream.get_mut(&span.stream_id)
+            if let Some(oldest) = self.by_stream.get_mut(&span.held.stream_id)
                 && !oldest.has_started
                 && now_ns > oldest.since_ns + LINGERING_NS
                 && has_started(span)
@@ -85,20 +83,9 @@ fn begin_record(
     has_started: bool,
 ) -> Option<SlotIndex> {
     let body = Packed(&span.body);
-    let layer = layer_in(body);
+    let layer = body.layer();
     let kind = EntryKind::Gpu { layer: layer.as_ref(), has_started };
     channel.ring()?.begin(Entry { start_ns, thread: 0, step: span.record.step, parent: None, body, kind })
-}
-
-fn layer_in(mut body: Packed<'_>) -> Option<Layer> {
-    let _phase = body.text();
-    let mut layer = None;
-    body.for_each_field(|name, value| {
-        if name == key::LAYER {
-            layer = Layer::from_value(value);
-        }
-    });
-    layer
 }
 
 fn end_record(channel: &Channel, slot: Option<SlotIndex>) {

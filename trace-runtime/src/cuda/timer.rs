@@ -4,11 +4,12 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use crossbeam_queue::ArrayQueue;
 use smallvec::SmallVec;
 
 use super::card::CardClock;
 use super::driver::{Code, Device, Driver, Event};
+use super::event_pool::{EventPool, PooledEvent};
+use super::marks::{Marks, Ticket};
 use super::stream::{Owner, Stream};
 use crate::channel::{Channel, MAX_CHUNKS};
 use crate::format::loss::Loss;
@@ -20,17 +21,20 @@ use crate::sys::worker::Worker;
 /// A poller that is inside one driver call for this long is no longer waited for.
 const POLLER_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// What a span holds from its start until it has been read.
 #[derive(Clone, Copy)]
-pub(super) struct EventPair {
-    pub(super) start: Event,
-    pub(super) end: Event,
+pub(super) struct Held {
+    pub(super) start: PooledEvent,
+    pub(super) stream_id: u64,
+    /// For a replay whose marks are to be read.
+    pub(super) ticket: Option<Ticket>,
 }
 
 /// A span that has ended on the host, and waits for its events.
 pub(super) struct PendingSpan {
     pub(super) record: SpanRecord,
-    pub(super) pair: EventPair,
-    pub(super) stream_id: u64,
+    pub(super) held: Held,
+    pub(super) end: PooledEvent,
     /// Its packed phase and fields.
     pub(super) body: Box<[u64]>,
 }
@@ -39,9 +43,10 @@ impl PendingSpan {
     /// Reads what `Timer::submit` has packed.
     pub(super) fn unpack(words: &[u64]) -> Self {
         let mut packed = Packed(words);
-        let [start, end, stream_id] = packed.words();
-        let pair = EventPair { start: Event(start as _), end: Event(end as _) };
-        Self { record: SpanRecord::unpack(packed.words()), pair, stream_id, body: packed.0.into() }
+        let [start, stream_id, ticket, end] = packed.words();
+        let held = Held { start: PooledEvent::unpack(start), stream_id, ticket: Ticket::unpack(ticket) };
+        let record = SpanRecord::unpack(packed.words());
+        Self { record, held, end: PooledEvent::unpack(end), body: packed.0.into() }
     }
 }
 
@@ -50,7 +55,9 @@ pub(super) struct Timer {
     pub(super) context: usize,
     pub(super) context_id: u64,
     pub(super) device: Device,
-    pub(super) pool: ArrayQueue<EventPair>,
+    pub(super) events: EventPool,
+    /// `None` unless graphs get marks.
+    pub(super) marks: Option<&'static Marks>,
     pub(super) inbox: Queue,
     /// Spans that have been submitted, and not yet sent to the writer.
     pub(super) pending: AtomicU64,
@@ -71,6 +78,7 @@ impl Timer {
         context: usize,
         context_id: u64,
         device: Device,
+        marks: Option<&'static Marks>,
         limit: usize,
     ) -> Result<Self, Code> {
         Ok(Self {
@@ -78,7 +86,8 @@ impl Timer {
             context,
             context_id,
             device,
-            pool: ArrayQueue::new(limit + MAX_CHUNKS),
+            events: EventPool::new(2 * (limit + MAX_CHUNKS)),
+            marks,
             inbox: Queue::for_records(limit).map_err(|_| Code::OUT_OF_MEMORY)?,
             pending: AtomicU64::new(0),
             sent_up_to_ns: AtomicU64::new(0),
@@ -101,24 +110,32 @@ impl Timer {
         }
     }
 
+    /// Records an event that has one holder. `now_ns` is no later than the present.
     #[inline]
-    pub(super) fn take_pair(&self) -> Result<EventPair, Code> {
-        self.pool.pop().map_or_else(|| self.create_pair(), Ok)
+    pub(super) fn record(&self, stream: usize, now_ns: u64) -> Result<PooledEvent, Code> {
+        let event = self.events.take(now_ns, || self.create_event())?;
+        let recorded = self.driver.record(self.events.handle(event), stream);
+        if recorded.is_err() {
+            self.events.release(event);
+        }
+        recorded.map(|()| event)
     }
 
     #[cold]
-    fn create_pair(&self) -> Result<EventPair, Code> {
+    fn create_event(&self) -> Result<Event, Code> {
         let driver = self.driver;
-        let own_mode = driver.relax_capture_mode()?;
-        let create = || Ok(EventPair { start: driver.create_event()?, end: driver.create_event()? });
-        let pair = driver.in_context(self.context, create);
-        driver.set_capture_mode(own_mode)?;
-        pair
+        driver.relaxed(|| driver.in_context(self.context, || driver.create_event()))
     }
 
-    pub(super) fn recycle(&self, pair: EventPair) {
-        // There are never more pairs than permits, and the pool has room for that many.
-        let _ = self.pool.push(pair);
+    pub(super) fn is_complete(&self, event: PooledEvent) -> Result<bool, Code> {
+        self.driver.is_complete(self.events.handle(event))
+    }
+
+    pub(super) fn release(&self, held: Held) {
+        self.events.release(held.start);
+        if let Some((marks, ticket)) = self.marks.zip(held.ticket) {
+            marks.release(ticket);
+        }
     }
 
     /// A primary context that was reset comes back at the same address, and using an event of its
@@ -138,11 +155,11 @@ impl Timer {
         channel: &Channel,
         record: &SpanRecord,
         body: &[u64],
-        pair: EventPair,
-        stream_id: u64,
+        held: Held,
+        end: PooledEvent,
     ) -> Result<(), Loss> {
-        let mut words =
-            SmallVec::<[u64; 64]>::from_slice(&[pair.start.0 as u64, pair.end.0 as u64, stream_id]);
+        let head = [held.start.pack(), held.stream_id, Ticket::pack(held.ticket), end.pack()];
+        let mut words = SmallVec::<[u64; 64]>::from_slice(&head);
         words.extend_from_slice(&record.pack());
         words.extend_from_slice(body);
         self.pending.fetch_add(1, SeqCst);

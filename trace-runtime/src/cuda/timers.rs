@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use super::driver::{Code, Driver};
+use super::marks::Marks;
 use super::poller;
 use super::stream::Stream;
 use super::timer::Timer;
@@ -67,12 +68,17 @@ impl Timers {
         let context = driver.stream_context(stream.handle)?;
         let identify = || Ok((driver.context_id(context)?, driver.current_device()?));
         let (context_id, device) = driver.in_context(context, identify)?;
+        let settings = self.channel.settings();
+        let marks = if settings.graphs {
+            Marks::find_or_set_up(driver, context, context_id, stream.handle)
+        } else {
+            None
+        };
         let mut table = lock(&self.table);
         let timer = match table.timers.iter().find(|timer| timer.context_id == context_id) {
             Some(timer) => timer.clone(),
             None => {
-                let limit = self.channel.settings().limit;
-                let timer = Arc::new(Timer::new(driver, context, context_id, device, limit)?);
+                let timer = Arc::new(Timer::new(driver, context, context_id, device, marks, settings.limit)?);
                 self.start_poller(&timer);
                 table.timers.push(timer.clone());
                 timer

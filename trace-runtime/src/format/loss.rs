@@ -32,4 +32,8 @@ losses! {
     ContextDestroyed = "context_destroyed",
     DriverShutdown = "driver_shutdown",
     NoDriver = "no_driver",
+    /// Later replays filled the ring of marks before this one was read.
+    MarksOverwritten = "marks_overwritten",
+    /// Two replays ran at once, so their marks cannot be told apart.
+    ReplaysOverlapped = "replays_overlapped",
 }

@@ -18,6 +18,7 @@ const CHUNK_BEGIN: u64 = 5;
 const CHUNK_END: u64 = 6;
 const REQUEST: u64 = 7;
 const UNSAMPLED_BEGIN: u64 = 8;
+const LOST_IN_GRAPH: u64 = 9;
 
 pub(crate) enum Message<'a> {
     ChunkBegin { step: u64, start_ns: u64, members: Vec<Member>, fields: Packed<'a> },
@@ -25,6 +26,7 @@ pub(crate) enum Message<'a> {
     UnsampledBegin { step: u64, members: Vec<Member>, fields: Packed<'a> },
     Note { step: Option<u64>, parent: Option<u64>, phase: &'a str, fields: Packed<'a> },
     Request(Packed<'a>),
+    LostInGraph { step: Option<u64>, loss: Loss, spans: u64 },
     Span { record: SpanRecord, timing: Timing<'a>, phase: &'a str, fields: Packed<'a> },
 }
 
@@ -42,6 +44,14 @@ impl<'a> Message<'a> {
                 return Self::Note { step, parent, phase: packed.text(), fields: packed };
             }
             REQUEST => return Self::Request(packed),
+            LOST_IN_GRAPH => {
+                let [step, loss, spans] = packed.words();
+                return Self::LostInGraph {
+                    step: unpack_option(step),
+                    loss: Loss::ALL[loss as usize],
+                    spans,
+                };
+            }
             kind @ (CHUNK_BEGIN | UNSAMPLED_BEGIN) => {
                 let [step, start_ns, count] = packed.words();
                 let members = (0..count).map(|_| Member::unpack(&mut packed)).collect();
@@ -67,6 +77,10 @@ impl<'a> Message<'a> {
 /// The start of a `ChunkBegin` or `UnsampledBegin` message. The packed members and fields follow.
 pub(crate) fn chunk_begin_head(is_sampled: bool, step: u64, start_ns: u64, members: usize) -> [u64; 4] {
     [if is_sampled { CHUNK_BEGIN } else { UNSAMPLED_BEGIN }, step, start_ns, members as u64]
+}
+
+pub(crate) fn lost_in_graph_message(step: Option<u64>, loss: Loss, spans: u64) -> [u64; 4] {
+    [LOST_IN_GRAPH, pack_option(step), loss as u64, spans]
 }
 
 pub(crate) fn request_message(record: &RequestRecord<impl Deref<Target = str>>) -> Vec<u64> {
@@ -107,13 +121,16 @@ pub(crate) struct SpanRecord {
     pub(crate) is_chunk_total: bool,
     /// The total of an unsampled chunk is timed, but is no span. It has no event number, and is in no count of spans.
     pub(crate) is_unsampled: bool,
+    /// It was timed by marks in a graph. It has no permit, and is not among its chunk's `spans`.
+    pub(crate) is_in_graph: bool,
 }
 
 // The last word of a packed `SpanRecord`.
 const IS_CHUNK_TOTAL: u64 = 1;
 const FAILED: u64 = 2;
 const IS_UNSAMPLED: u64 = 4;
-const THREAD_SHIFT: u32 = 3;
+const IS_IN_GRAPH: u64 = 8;
+const THREAD_SHIFT: u32 = 4;
 
 impl SpanRecord {
     #[inline]
@@ -127,6 +144,9 @@ impl SpanRecord {
         }
         if self.is_unsampled {
             flags |= IS_UNSAMPLED;
+        }
+        if self.is_in_graph {
+            flags |= IS_IN_GRAPH;
         }
         [pack_option(self.step), self.event, pack_option(self.parent), self.start_ns, self.end_ns, flags]
     }
@@ -143,6 +163,7 @@ impl SpanRecord {
             failed: flags & FAILED != 0,
             is_chunk_total: flags & IS_CHUNK_TOTAL != 0,
             is_unsampled: flags & IS_UNSAMPLED != 0,
+            is_in_graph: flags & IS_IN_GRAPH != 0,
         }
     }
 

@@ -27,24 +27,39 @@ pub fn declare_overlay(hash: &str, probes: Vec<String>, unfit: Vec<String>) {
     }
 }
 
-/// Nothing blocks on this lock, since a fork may have left it held.
-static COMPILED_AWAY: Mutex<Vec<String>> = Mutex::new(Vec::new());
+/// The `reason` of a `trace.skip` row, for a probe that was reached while its stream was being captured.
+pub(crate) const GRAPH_CAPTURE: &str = "graph_capture";
 
-/// Says that a compiler traced through a probe and left it out. That happens during warm-up,
-/// before any file is open, so every writer reads the list for itself.
+/// Each phase, with its reason. Nothing blocks on this lock, since a fork may have left it held.
+static SKIPPED: Mutex<Vec<(String, &str)>> = Mutex::new(Vec::new());
+/// Phases may be computed, so there may be no end of them.
+const MAX_SKIPPED: usize = 1024;
+
+/// Says that a compiler traced through a probe and left it out.
 pub fn declare_compiled_away(phase: &str) {
+    declare_skipped(phase, "torch_compile");
+}
+
+/// Says that a probe could not leave its marks in a graph.
+pub(crate) fn declare_skipped_in_capture(phase: &str) {
+    declare_skipped(phase, GRAPH_CAPTURE);
+}
+
+/// This happens during warm-up, before any file is open, so every writer reads the list for itself.
+fn declare_skipped(phase: &str, reason: &'static str) {
     Deadline::after(Duration::from_millis(100)).wait_for(|| {
-        let Ok(mut phases) = COMPILED_AWAY.try_lock() else { return false };
-        if !phases.iter().any(|known| known == phase) {
-            phases.push(phase.into());
+        let Ok(mut skipped) = SKIPPED.try_lock() else { return false };
+        let is_known = skipped.iter().any(|known| known.0 == phase && known.1 == reason);
+        if !is_known && skipped.len() < MAX_SKIPPED {
+            skipped.push((phase.into(), reason));
         }
         true
     });
 }
 
-/// The phases that were declared after the first `known` ones.
-pub(crate) fn compiled_away_after(known: usize) -> Vec<String> {
-    COMPILED_AWAY.try_lock().map(|phases| phases[known..].to_vec()).unwrap_or_default()
+/// The phases and reasons that were declared after the first `known` ones.
+pub(crate) fn skipped_after(known: usize) -> Vec<(String, &'static str)> {
+    SKIPPED.try_lock().map(|skipped| skipped[known..].to_vec()).unwrap_or_default()
 }
 
 pub(crate) fn current() -> Option<&'static Overlay> {

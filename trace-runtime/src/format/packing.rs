@@ -3,7 +3,8 @@
 
 use smallvec::SmallVec;
 
-use super::field::{TensorShape, Value};
+use super::field::{Layer, TensorShape, Value};
+use super::schema::key;
 
 // A text starts with a word that holds its length. A field's name has the value's tag above that.
 const TAG_SHIFT: u32 = 56;
@@ -108,6 +109,18 @@ impl<'a> Packed<'a> {
         // Checked, so that no mistake in packing can make an invalid `str`. The engine's thread
         // never comes here for an ordinary span.
         std::str::from_utf8(bytes).unwrap_or("\u{fffd}")
+    }
+
+    /// The `layer` of a packed phase and fields.
+    pub(crate) fn layer(mut self) -> Option<Layer> {
+        let _phase = self.text();
+        let mut layer = None;
+        self.for_each_field(|name, value| {
+            if name == key::LAYER {
+                layer = Layer::from_value(value);
+            }
+        });
+        layer
     }
 
     /// Reads all that is left as fields.

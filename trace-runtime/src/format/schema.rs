@@ -116,6 +116,7 @@ keys! {
     PT_DEVICE = "pt_device": Count,
     FAILED = "failed": Flag,
     PT_AFTER_CHUNK = "pt_after_chunk": Flag,
+    PT_IN_GRAPH = "pt_in_graph": Flag,
 
     // A user's fields that the reader understands.
     LAYER = "layer": Label,
@@ -320,6 +321,7 @@ impl RowKind {
                 PT_DEVICE,
                 FAILED,
                 PT_AFTER_CHUNK,
+                PT_IN_GRAPH,
             ],
             Self::ChunkBegin => {
                 &[STEP, HOST_START_NS, DECODE_TOKENS, DECODE_CONTEXT_TOKENS, MEMBERS, PT_CAPTURE]
@@ -385,7 +387,7 @@ impl RowKind {
             ],
             Self::Skip => &[PROBE, REASON],
             Self::Pause | Self::Resume => &[STEP],
-            Self::Gap => &[STEP, REASON, SPANS, PT_NOTES, PT_REQUEST_ROWS],
+            Self::Gap => &[STEP, REASON, SPANS, PT_NOTES, PT_REQUEST_ROWS, PT_IN_GRAPH],
             Self::Idle | Self::Busy | Self::Close => &[
                 WRITTEN,
                 LOST,

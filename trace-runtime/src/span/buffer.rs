@@ -4,7 +4,7 @@
 use std::cell::RefCell;
 
 use super::context::SpanContext;
-use super::watch::Mark;
+use super::watch::Watch;
 use crate::cuda;
 use crate::flight::SlotIndex;
 use crate::format::message::MessageBuffer;
@@ -29,7 +29,11 @@ pub(super) struct SpanBuffer {
     /// `None` for a span on the host clock.
     pub(super) cuda: Option<cuda::Started>,
     /// For work that is only watched.
-    pub(super) mark: Option<Mark>,
+    pub(super) watch: Option<Watch>,
+    /// For a span that is being captured into a graph.
+    pub(super) open_mark: Option<cuda::OpenMark>,
+    /// When the engine's code came to it, if that was noted before its fields were evaluated.
+    pub(super) reached_ns: Option<u64>,
 }
 
 /// Boxed, since a buffer changes hands as a pointer.
@@ -58,7 +62,9 @@ impl SpanBuffer {
             is_root: false,
             ring_slot: None,
             cuda: None,
-            mark: None,
+            watch: None,
+            open_mark: None,
+            reached_ns: None,
         })
     }
 
@@ -73,6 +79,7 @@ impl SpanBuffer {
         // The engine's stream must not be kept alive.
         self.context.inherited.stream = None;
         self.has_own_layer = false;
+        self.reached_ns = None;
         self.message.clear();
         with_spares(|spares| {
             if spares.len() < MAX_SPARES {

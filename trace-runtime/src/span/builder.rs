@@ -4,15 +4,16 @@ use super::buffer::SpanBuffer;
 use super::context::{Inherited, SpanContext};
 use super::open_span::{OpenSpan, now_ns};
 use crate::channel::BoundExceeded;
-use crate::cuda::{self, AsStream};
+use crate::cuda::{self, AsStream, SpanStart};
 use crate::flight::{Entry, EntryKind};
 use crate::format::field::{Field, Layer, Value};
 use crate::format::message::SpanRecord;
 use crate::format::packing::Packed;
-use crate::format::schema::key;
+use crate::format::schema::{key, phase};
 use crate::session::chunk_state::Disposition;
 use crate::session::registry;
 use crate::settings::Clock;
+use crate::sys::clock::monotonic_ns;
 use crate::sys::thread::thread_number;
 
 /// A span or note that will be recorded, while its fields are being evaluated.
@@ -99,8 +100,19 @@ impl SpanBuilder {
 
     /// Whether a stream would be used.
     pub fn wants_stream(&mut self) -> bool {
-        let Some((chunk, _)) = self.0.context.chunk_and_inherited() else { return false };
-        chunk.disposition == Disposition::Recorded && chunk.channel.settings().clock != Clock::Host
+        // With no chunk it is for a capture.
+        let Some((chunk, _)) = self.0.context.chunk_and_inherited() else { return true };
+        let settings = chunk.channel.settings();
+        settings.marks_graphs()
+            || (chunk.disposition == Disposition::Recorded && settings.clock != Clock::Host)
+    }
+
+    /// Notes that the engine's code has come to the span. What follows until `start` launches no work, however slow.
+    #[inline]
+    pub fn note_arrival(&mut self) {
+        if self.0.context.inherited.stream.is_some() {
+            self.0.reached_ns = Some(monotonic_ns());
+        }
     }
 
     #[inline]
@@ -135,11 +147,16 @@ impl SpanBuilder {
     #[inline]
     pub fn start(mut self) -> Result<OpenSpan, BoundExceeded> {
         self.add_inherited_layer();
+        let chunk = self.0.context.chunk_and_inherited();
+        if chunk.is_none_or(|(chunk, _)| chunk.channel.settings().marks_graphs()) && self.start_in_graph() {
+            return Ok(OpenSpan::new(self.0));
+        }
         let event = match self.0.context.chunk_and_inherited() {
             Some((chunk, _)) if chunk.disposition == Disposition::Recorded => {
                 chunk.channel.admit_span(|| chunk.session.timers.collect_complete())?
             }
-            _ => None,
+            Some(_) => None,
+            None => return Ok(self.start_outside_graph()),
         };
         Ok(self.start_as(event, None))
     }
@@ -187,12 +204,18 @@ impl SpanBuilder {
             failed: false,
             is_chunk_total: chunk_size.is_some(),
             is_unsampled: chunk.disposition == Disposition::Unsampled,
+            is_in_graph: false,
         });
         if event.is_some() {
             inherited.parent = event;
             let stream = inherited.stream.as_ref();
-            if cuda::may_use_gpu(chunk.channel.settings().clock, stream) {
-                buffer.cuda = Some(chunk.session.timers.start_span(stream));
+            let settings = chunk.channel.settings();
+            if cuda::may_use_gpu(settings.clock, stream) {
+                let span = SpanStart {
+                    reached_ns: buffer.reached_ns.unwrap_or(start_ns),
+                    is_replay: settings.graphs && Packed(buffer.message.body()).text() == phase::GRAPH_REPLAY,
+                };
+                buffer.cuda = Some(chunk.session.timers.start_span(stream, span));
             }
         } else {
             chunk.count_dropped_span();

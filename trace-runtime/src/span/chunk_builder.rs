@@ -81,7 +81,8 @@ impl ChunkBuilder {
         session.set_recorded_step(None);
         if !is_timed {
             session.count_unrecorded_step();
-            return watch::mark(session, phase::CHUNK_DECODE, None, false);
+            let decoding = Inherited { is_decode_only: true, ..Inherited::default() };
+            return watch::start(session, phase::CHUNK_DECODE, &decoding, false);
         }
         let channel = &session.channel;
         let controls = channel.controls();
@@ -90,7 +91,7 @@ impl ChunkBuilder {
         if controls.is_paused {
             channel.count_omitted_chunk(Omission::Paused);
             session.count_unrecorded_step();
-            return watch::mark(session, phase::CHUNK_PAUSED, None, false);
+            return watch::start(session, phase::CHUNK_PAUSED, &Inherited::default(), false);
         }
         channel.enter_step();
         let begun = self.send_begin(&session, step, is_sampled);

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use crate::cuda::Stream;
+use crate::cuda::{SiteId, Stream};
 use crate::flight::SlotIndex;
 use crate::format::field::Layer;
 use crate::session::chunk_state::ChunkState;
@@ -32,6 +32,12 @@ pub(super) struct Inherited {
     pub(super) parent_slot: Option<SlotIndex>,
     pub(super) layer: Option<Layer>,
     pub(super) stream: Option<Stream>,
+    /// The innermost span that has left a mark in a graph.
+    pub(super) site: Option<SiteId>,
+    /// Whether `layer` was given inside that graph. One from outside is each replay's to give.
+    pub(super) is_layer_in_graph: bool,
+    /// Whether graphs that are captured here only ever decode, and so get no marks.
+    pub(super) is_decode_only: bool,
 }
 
 /// What a span or chunk passes on to the spans inside it.
@@ -50,8 +56,51 @@ impl SpanContext {
         Self { owner: Owner::Chunk(chunk), inherited }
     }
 
-    pub(super) fn in_watched_work(session: Arc<RankSession>, parent_slot: Option<SlotIndex>) -> Self {
-        Self { owner: Owner::Watched(session), inherited: Inherited { parent_slot, ..Inherited::default() } }
+    pub(super) fn in_watched_work(session: Arc<RankSession>, inherited: Inherited) -> Self {
+        Self { owner: Owner::Watched(session), inherited }
+    }
+
+    /// The context of a span that gets no row, if it would leave marks in a capture.
+    #[inline]
+    pub(super) fn for_capture(outer: Option<&Self>) -> Option<Self> {
+        if outer.is_some_and(|outer| outer.inherited.is_decode_only) {
+            return None;
+        }
+        let recorder = Self::recorder_of(outer)?;
+        if !recorder.settings.marks_graphs() {
+            return None;
+        }
+        Some(match outer {
+            Some(Self { owner: Owner::Chunk(_), .. }) | None => Self::in_recorder(recorder.clone()),
+            Some(outer) => outer.clone(),
+        })
+    }
+
+    /// The context for work that captures graphs, which may be of use only to decode steps. `None` if that makes no
+    /// difference with these settings.
+    pub fn capturing(outer: Option<&Self>, is_decode_only: bool) -> Option<Self> {
+        let settings = &Self::recorder_of(outer)?.settings;
+        if !settings.marks_graphs() || (is_decode_only && settings.scope == Scope::All) {
+            return None;
+        }
+        let mut context = outer.cloned().unwrap_or_default();
+        context.inherited.is_decode_only = is_decode_only;
+        Some(context)
+    }
+
+    /// Whether a span here is sure to get no row and to leave no mark, as in a decode step or a pause.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        let Some(session) = self.watching_session() else { return false };
+        let settings = &session.recorder.settings;
+        if settings.marks_graphs() && !self.inherited.is_decode_only {
+            return false;
+        }
+        if settings.scope == Scope::All {
+            return session.channel.controls().is_paused;
+        }
+        session.recorder.saw(Seen::SpanOutsideScope);
+        true
     }
 
     /// The session, if this is inside work that is only watched.
@@ -72,6 +121,7 @@ impl SpanContext {
     pub fn following(&self, sibling: &Self) -> Self {
         let mut context = self.clone();
         context.inherited.layer.clone_from(&sibling.inherited.layer);
+        context.inherited.is_layer_in_graph = sibling.inherited.is_layer_in_graph;
         context.inherited.stream.clone_from(&sibling.inherited.stream);
         context
     }
@@ -113,6 +163,9 @@ impl SpanContext {
                 }
                 self.inherited.parent = inherited.parent;
                 self.inherited.parent_slot = inherited.parent_slot;
+                self.inherited.site = inherited.site;
+                self.inherited.is_layer_in_graph = inherited.is_layer_in_graph;
+                self.inherited.is_decode_only = inherited.is_decode_only;
                 self.inherited.layer.clone_from(&inherited.layer);
                 // A reused buffer has no stream, so there is none to clear.
                 if inherited.stream.is_some() {

@@ -121,10 +121,11 @@ fn end_root_or_cuda(mut boxed: Box<SpanBuffer>) {
     boxed.recycle();
 }
 
-/// Dropping a mark is what ends it.
+/// Dropping a watch or a mark is what ends it.
 #[cold]
 fn clear_and_recycle(mut buffer: Box<SpanBuffer>) {
-    buffer.mark = None;
+    buffer.watch = None;
+    buffer.open_mark = None;
     buffer.context = SpanContext::default();
     buffer.recycle();
 }

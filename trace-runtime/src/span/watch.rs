@@ -1,10 +1,10 @@
-//! Work that gets no rows, but is marked in the flight ring so that a hang in it is seen: decode
+//! Work that gets no rows, but is entered in the flight ring so that a hang in it is seen: decode
 //! steps, dummy runs, and the collectives inside them. No field is evaluated and no driver is called.
 
 use std::sync::Arc;
 
 use super::buffer::SpanBuffer;
-use super::context::SpanContext;
+use super::context::{Inherited, SpanContext};
 use super::open_span::OpenSpan;
 use crate::channel::Channel;
 use crate::flight::{Entry, EntryKind, SlotIndex};
@@ -15,13 +15,13 @@ use crate::session::registry;
 use crate::sys::cycle_clock;
 use crate::sys::thread::thread_number;
 
-/// An open mark. Dropping it ends it.
-pub(super) struct Mark {
+/// Work that is being watched. Dropping it ends it.
+pub(super) struct Watch {
     channel: Arc<Channel>,
     slot: Option<SlotIndex>,
 }
 
-impl Drop for Mark {
+impl Drop for Watch {
     fn drop(&mut self) {
         // In a forked child the ring is the parent's.
         if self.channel.is_inherited() {
@@ -34,12 +34,9 @@ impl Drop for Mark {
     }
 }
 
-pub(super) fn mark(
-    session: Arc<RankSession>,
-    phase: &str,
-    parent: Option<SlotIndex>,
-    is_startup: bool,
-) -> OpenSpan {
+/// Of `outer`, it passes on only the place in the ring, and whether graphs get marks.
+pub(super) fn start(session: Arc<RankSession>, phase: &str, outer: &Inherited, is_startup: bool) -> OpenSpan {
+    let parent = outer.parent_slot;
     let channel = session.channel.clone();
     let mut buffer = SpanBuffer::take();
     buffer.message.push_phase(phase);
@@ -54,12 +51,17 @@ pub(super) fn mark(
             kind: EntryKind::Unrecorded { is_startup },
         })
     });
-    buffer.context = SpanContext::in_watched_work(session, slot.or(parent));
-    buffer.mark = Some(Mark { channel, slot });
+    let inherited = Inherited {
+        parent_slot: slot.or(parent),
+        is_decode_only: outer.is_decode_only,
+        ..Inherited::default()
+    };
+    buffer.context = SpanContext::in_watched_work(session, inherited);
+    buffer.watch = Some(Watch { channel, slot });
     OpenSpan::new(buffer)
 }
 
-/// Marks work that may be outside any chunk. `None` inside a chunk, which is in the ring already.
+/// Watches work that may be outside any chunk. `None` inside a chunk, which is in the ring already.
 /// Start-up work may take any time, so it is never taken for a hang.
 pub fn watch(outer: Option<&SpanContext>, phase: &str, is_startup: bool) -> Option<OpenSpan> {
     if outer.is_some_and(SpanContext::is_in_chunk) {
@@ -70,15 +72,15 @@ pub fn watch(outer: Option<&SpanContext>, phase: &str, is_startup: bool) -> Opti
         session.set_recorded_step(None);
         session.count_unrecorded_step();
     }
-    Some(mark(session, phase, outer.and_then(|outer| outer.inherited.parent_slot), is_startup))
+    Some(start(session, phase, outer.map_or(&Inherited::default(), |outer| &outer.inherited), is_startup))
 }
 
-/// Marks a collective inside watched work. It tells a rank that waits from the one that hangs.
+/// Watches a collective inside watched work. It tells a rank that waits from the one that hangs.
 #[inline]
 pub fn watch_collective(outer: Option<&SpanContext>, phase: &str) -> Option<OpenSpan> {
     if !is_collective(phase) {
         return None;
     }
     let outer = outer?;
-    Some(mark(outer.watching_session()?.clone(), phase, outer.inherited.parent_slot, false))
+    Some(start(outer.watching_session()?.clone(), phase, &outer.inherited, false))
 }

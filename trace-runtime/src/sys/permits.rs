@@ -34,11 +34,11 @@ impl Permits {
         Some(Permit { number, is_halfway: in_use == self.limit / 2 })
     }
 
-    /// Uses up the next permit's number, without counting against the limit.
-    pub(crate) fn take_number(&self) -> u64 {
+    /// Uses up the numbers of the next permits, without counting against the limit. Returns the first.
+    pub(crate) fn take_numbers(&self, count: u64) -> u64 {
         // In this order, no other thread finds more permits in use than there are.
-        self.release(1);
-        self.acquired.fetch_add(1, SeqCst)
+        self.release(count);
+        self.acquired.fetch_add(count, SeqCst)
     }
 
     pub(crate) fn release(&self, count: u64) {
@@ -76,7 +76,7 @@ mod tests {
         assert_eq!(Vec::from_iter(first.iter().map(|permit| permit.is_halfway)), [false, false, true, false]);
         assert!(permits.is_nearly_exhausted());
 
-        assert_eq!(permits.take_number(), 4);
+        assert_eq!(permits.take_numbers(1), 4);
         assert!(permits.try_acquire().is_none());
         permits.release(1);
         assert!(!permits.is_nearly_exhausted());

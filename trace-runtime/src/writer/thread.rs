@@ -151,7 +151,7 @@ impl Writer<'_> {
         self.heartbeat.beat_if_due(&mut self.rows);
         self.receive_messages()?;
         self.rows.add_losses();
-        self.rows.add_compiled_away();
+        self.rows.add_declared_skips();
         self.update_header();
 
         let Observation { is_drained, is_idle } = self.idle_detector.observe(channel, is_flushing);

@@ -188,6 +188,9 @@ impl Visitor<'_> for Finder {
                 was_in_string.then_some("the call is inside an f-string; probe its statement with `from`");
             function.calls.push(Call { callee, range: range(&*call.func), refusal });
         }
+        if let (Expr::Yield(_) | Expr::YieldFrom(_), Some(function)) = (expr, self.function()) {
+            function.is_generator = true;
+        }
         self.is_in_string |= matches!(expr, Expr::FString(_) | Expr::TString(_));
         walk_expr(self, expr);
         self.is_in_string = was_in_string;

@@ -22,10 +22,22 @@ fn probe_call<'a>(expr: &'a Expr, functions: &[&str]) -> Option<&'a ExprCall> {
     (is_runtime && functions.contains(&function.attr.as_str())).then_some(call)
 }
 
+/// Whether it is made of nothing but calls to the runtime. Older trees have `span` where newer ones have `probe`.
+fn is_probe_manager(expr: &Expr) -> bool {
+    const FUNCTIONS: [&str; 9] =
+        ["span", "probe", "idle", "is_compiling", "compiled_away", "chunk", "execution", "watch", "graph"];
+    match expr {
+        Expr::If(choice) => {
+            [&choice.test, &choice.body, &choice.orelse].iter().all(|part| is_probe_manager(part))
+        }
+        Expr::BoolOp(either) => either.values.iter().all(is_probe_manager),
+        _ => probe_call(expr, &FUNCTIONS).is_some(),
+    }
+}
+
 fn is_probe_with(with: &StmtWith) -> bool {
     let [only] = &with.items[..] else { return false };
-    let opens_probe = probe_call(&only.context_expr, &["span", "chunk", "execution", "watch"]).is_some();
-    opens_probe && !with.is_async && only.optional_vars.is_none()
+    is_probe_manager(&only.context_expr) && !with.is_async && only.optional_vars.is_none()
 }
 
 fn is_probe_statement(statement: &Stmt) -> bool {

@@ -9,7 +9,7 @@ use cudarc::driver::CudaStream;
 use trace_report::__private::median;
 use trace_runtime::__private::monotonic_ns;
 use trace_runtime::__private::schema::{key, phase};
-use trace_runtime::span;
+use trace_runtime::{Settings, span};
 
 use super::finding::Finding;
 use super::gpu::Gpu;
@@ -19,11 +19,11 @@ const MILLISECOND: Duration = Duration::from_millis(1);
 const LONG_KERNEL: Duration = Duration::from_millis(500);
 
 /// A kernel's own start and end add some microseconds to what events see.
-fn is_close(measured_ms: f64, true_ms: f64) -> bool {
+pub(super) fn is_close(measured_ms: f64, true_ms: f64) -> bool {
     (measured_ms - true_ms).abs() <= 0.05 + 0.005 * true_ms
 }
 
-fn ms(duration: Duration) -> f64 {
+pub(super) fn ms(duration: Duration) -> f64 {
     duration.as_secs_f64() * 1e3
 }
 
@@ -94,6 +94,36 @@ pub(super) fn two_streams(gpu: &Gpu) -> Result<Finding> {
     let detail =
         format!("a span of {short_ms:.2} ms was written while one of {long_ms:.0} ms ran on another stream");
     Ok(Finding::judged(short_ms < long_ms / 2.0, detail).with("short_ms", short_ms).with("long_ms", long_ms))
+}
+
+/// Two ends share an event if they are too close in time for anything to have been queued between them. This queues
+/// the quickest things that there are: a launch, and a wait for another stream.
+pub(super) fn shared_events(gpu: &Gpu) -> Result<Finding> {
+    const TRIES: usize = 20;
+    let share_events = Settings::from_env().map_or(true, |settings| settings.share_events);
+    let scratch = Scratch::changing(|settings| settings.share_events = share_events)?;
+    let done = gpu.event()?;
+    for _ in 0..TRIES {
+        let around_launch = span!("around_launch", stream = gpu.main);
+        drop(span!("before"));
+        gpu.launch(&gpu.main, MILLISECOND)?;
+        drop(around_launch);
+
+        let around_wait = span!("around_wait", stream = gpu.main);
+        gpu.launch(&gpu.side, MILLISECOND * 3)?;
+        gpu.record(&done, &gpu.side)?;
+        drop(span!("before"));
+        gpu.wait(&gpu.main, &done)?;
+        drop(around_wait);
+        gpu.main.synchronize()?;
+    }
+    let mut missed = 0;
+    for phase in ["around_launch", "around_wait"] {
+        missed += scratch.numbers(phase, key::CUDA_MS)?.iter().filter(|&&measured| measured < 0.5).count();
+    }
+    let fix = if missed > 0 { "; set PREFILL_TRACE_SHARE_EVENTS=0" } else { "" };
+    let detail = format!("{missed} of {} spans missed what was queued just before their end{fix}", 2 * TRIES);
+    Ok(Finding::judged(missed == 0, detail).with("missed", missed))
 }
 
 pub(super) fn graph_capture(gpu: &Gpu) -> Result<Finding> {

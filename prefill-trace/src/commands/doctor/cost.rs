@@ -22,7 +22,9 @@ pub(super) fn ns_per_call(calls: usize, mut call: impl FnMut() -> Result<()>) ->
 }
 
 /// The median of each arm, after a round that warms them up.
-fn alternate<const ARMS: usize>(mut round: impl FnMut() -> Result<[f64; ARMS]>) -> Result<[f64; ARMS]> {
+pub(super) fn alternate<const ARMS: usize>(
+    mut round: impl FnMut() -> Result<[f64; ARMS]>,
+) -> Result<[f64; ARMS]> {
     let rounds = (0..=ROUNDS).map(|_| round()).collect::<Result<Vec<_>>>()?;
     Ok(std::array::from_fn(|arm| median(rounds[1..].iter().map(|round| round[arm]))))
 }
@@ -46,8 +48,13 @@ fn traced(gpu: &Gpu, work: Work) -> Result<()> {
     work()
 }
 
+/// Spans that follow each other at once would share events, and cost less than most do.
+fn without_sharing() -> Result<Scratch> {
+    Scratch::changing(|settings| settings.share_events = false)
+}
+
 pub(super) fn on_the_host(gpu: &Gpu) -> Result<Finding> {
-    let scratch = Scratch::new()?;
+    let scratch = without_sharing()?;
     let mut bare = bare_pairs(gpu)?;
     let burst = |call: &mut dyn FnMut() -> Result<()>| {
         let ns = ns_per_call(BURST, call)?;
@@ -73,7 +80,7 @@ pub(super) fn on_the_host(gpu: &Gpu) -> Result<Finding> {
 }
 
 pub(super) fn on_the_gpu(gpu: &Gpu) -> Result<Finding> {
-    let scratch = Scratch::new()?;
+    let scratch = without_sharing()?;
     let mut bare = bare_pairs(gpu)?;
     let start = gpu.event()?;
     let end = gpu.event()?;

@@ -96,6 +96,12 @@ impl Gpu {
         Ok(unsafe { result::event::record(event.cu_event(), stream.cu_stream()) }?)
     }
 
+    /// Has the stream wait for the event, also with nothing but the driver's call.
+    pub(super) fn wait(&self, stream: &CudaStream, event: &CudaEvent) -> Result<()> {
+        let flags = sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT;
+        Ok(unsafe { result::stream::wait_event(stream.cu_stream(), event.cu_event(), flags) }?)
+    }
+
     /// The driver's answer, or its error code, for the time from `start` to an event of a second context.
     pub(super) fn elapsed_to_another_context(&self, start: &CudaEvent) -> Result<Result<f64, u32>> {
         let mut other = std::ptr::null_mut();
@@ -125,16 +131,17 @@ impl Gpu {
     }
 
     /// Runs `work` with a function that replays the graph on the main stream.
-    pub(super) fn replaying(
+    pub(super) fn replaying<T>(
         &self,
         graph: &Graph,
-        work: impl FnOnce(&dyn Fn() -> Result<()>) -> Result<()>,
-    ) -> Result<()> {
+        work: impl FnOnce(&dyn Fn() -> Result<()>) -> Result<T>,
+    ) -> Result<T> {
         let mut ready = std::ptr::null_mut();
         unsafe { sys::cuGraphInstantiateWithFlags(&mut ready, graph.0, 0) }.result()?;
-        work(&|| Ok(unsafe { result::graph::launch(ready, self.main.cu_stream()) }?))?;
+        let answer = work(&|| Ok(unsafe { result::graph::launch(ready, self.main.cu_stream()) }?))?;
         self.main.synchronize()?;
-        Ok(unsafe { result::graph::exec_destroy(ready) }?)
+        unsafe { result::graph::exec_destroy(ready) }?;
+        Ok(answer)
     }
 }
 

@@ -27,7 +27,7 @@ pub(super) fn trace_dir() -> Result<Finding> {
     };
     // The folder itself is not created, so that the check leaves nothing behind.
     let existing = dir.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("/"));
-    let round_trip = Scratch::within(existing, Clock::Host).and_then(|scratch| {
+    let round_trip = Scratch::within(existing, |settings| settings.clock = Clock::Host).and_then(|scratch| {
         drop(span!("written"));
         scratch.numbers("written", key::WALL_MS)
     });
@@ -38,7 +38,7 @@ pub(super) fn trace_dir() -> Result<Finding> {
 }
 
 pub(super) fn span_cost() -> Result<Finding> {
-    let scratch = Scratch::within(&std::env::temp_dir(), Clock::Host)?;
+    let scratch = Scratch::within(&std::env::temp_dir(), |settings| settings.clock = Clock::Host)?;
     let one_span = || {
         let _span = span!("s", layer = 3, k = 2048);
         Ok(())

@@ -1,6 +1,6 @@
 //! `prefill-trace doctor`: does tracing work on this machine, and what does it cost?
 //!
-//! The checks are in `host`, `accuracy`, `cost` and `driver_behaviour`. They launch kernels through `gpu`,
+//! The checks are in `host`, `accuracy`, `cost`, `marks` and `driver_behaviour`. They launch kernels through `gpu`,
 //! record into a `scratch` folder, and each return a `finding`.
 
 mod accuracy;
@@ -9,6 +9,7 @@ mod driver_behaviour;
 mod finding;
 mod gpu;
 mod host;
+mod marks;
 mod scratch;
 
 use anyhow::Result;
@@ -32,14 +33,17 @@ pub(crate) struct Options {
 
 type Check = fn(&Gpu) -> Result<Finding>;
 
-const GPU_CHECKS: [(&str, Check); 11] = [
+const GPU_CHECKS: [(&str, Check); 14] = [
     ("cuda_ms", accuracy::known_durations),
     ("host_runs_ahead", accuracy::host_runs_ahead),
     ("two_streams", accuracy::two_streams),
+    ("shared_events", accuracy::shared_events),
     ("graph_capture", accuracy::graph_capture),
+    ("graph_marks", marks::known_durations),
     ("clock_anchor", accuracy::clock_anchor),
     ("host_cost", cost::on_the_host),
     ("gpu_cost", cost::on_the_gpu),
+    ("mark_cost", marks::cost),
     ("polling_cost", cost::of_polling),
     ("calls_in_capture", driver_behaviour::calls_during_capture),
     ("elapsed_across", driver_behaviour::elapsed_across_streams_and_contexts),

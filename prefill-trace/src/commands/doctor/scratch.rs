@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tempfile::TempDir;
 use trace_runtime::__private::schema::{key, phase};
-use trace_runtime::{Chunk, Clock, Member, Recorder, Settings};
+use trace_runtime::{Chunk, Member, Recorder, Settings};
 
 use crate::trace_folder;
 
@@ -20,13 +20,18 @@ pub(super) struct Scratch {
 
 impl Scratch {
     pub(super) fn new() -> Result<Self> {
-        Self::within(&std::env::temp_dir(), Clock::Auto)
+        Self::changing(|_| {})
     }
 
-    pub(super) fn within(parent: &Path, clock: Clock) -> Result<Self> {
+    /// With other settings than the defaults.
+    pub(super) fn changing(change: impl FnOnce(&mut Settings)) -> Result<Self> {
+        Self::within(&std::env::temp_dir(), change)
+    }
+
+    pub(super) fn within(parent: &Path, change: impl FnOnce(&mut Settings)) -> Result<Self> {
         let folder = TempDir::with_prefix_in(".prefill-trace-doctor", parent)?;
         let mut settings = Settings::new(folder.path());
-        settings.clock = clock;
+        change(&mut settings);
         let recorder = Recorder::new(settings)?;
         Ok(Self { _chunk: recorder.chunk([Member::unnamed(0, 1)]), recorder, folder })
     }

@@ -45,7 +45,7 @@ class Inert:
 def announce():
     """Call it before vLLM picks its platform, which it does as its modules are imported."""
     # vLLM's compiled extensions link to the driver. In NVIDIA's stub of it every call fails.
-    ctypes.CDLL(str(Path(sys.prefix, "lib/stubs/libcuda.so")))
+    ctypes.CDLL(str(Path(sys.prefix, "lib/stubs/libcuda.so")), ctypes.RTLD_GLOBAL)
     _describe_to_torch()
     _describe_to_nvml()
 

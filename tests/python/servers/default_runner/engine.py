@@ -1,9 +1,11 @@
 """Runs vLLM's GPU worker with no GPU. Its control flow is real, and its times and tokens mean nothing.
 
 Usage: engine.py PLAN ANSWERS. The plan has vLLM's `options`, and `batches` that are served one after
-another. Each batch maps names to requests, and the answers map those names to what vLLM said of them.
+another. Each batch maps names to requests, and the answers map those names to what vLLM said of them. With
+`graphs_file` in the plan, graphs go to the driver double, and are listed in that file.
 """
 
+import importlib
 import json
 import os
 import sys
@@ -64,7 +66,11 @@ def serve(vllm, llm, batch):
 
 def main(plan_file, answers_file):
     plan = json.loads(Path(plan_file).read_text())
+    # Before NVIDIA's stub is loaded, so that the recorder finds the double.
+    graphs = importlib.import_module("graphs") if "graphs_file" in plan else None
     vllm = import_vllm()
+    if graphs:
+        graphs.replace_graphs()
     answers = {}
     with kernels.OnCpu():
         llm = vllm.LLM(
@@ -78,6 +84,8 @@ def main(plan_file, answers_file):
         for batch in plan["batches"]:
             answers |= serve(vllm, llm, batch)
     Path(answers_file).write_text(json.dumps(answers))
+    if graphs:
+        graphs.save(plan["graphs_file"])
 
 
 if __name__ == "__main__":

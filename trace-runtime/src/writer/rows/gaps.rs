@@ -16,6 +16,13 @@ pub(super) struct Gap {
     spans: u64,
     notes: u64,
     request_rows: u64,
+    is_in_graph: bool,
+}
+
+impl Gap {
+    fn of_spans(step: Option<u64>, loss: Loss, spans: u64) -> Self {
+        Self { step, loss, spans, notes: 0, request_rows: 0, is_in_graph: false }
+    }
 }
 
 impl Rows<'_> {
@@ -38,9 +45,14 @@ impl Rows<'_> {
             Some(gap) if gap.step == step && gap.loss == loss => gap.spans += spans,
             _ => {
                 self.close_gap();
-                self.open_gap = Some(Gap { step, loss, spans, notes: 0, request_rows: 0 });
+                self.open_gap = Some(Gap::of_spans(step, loss, spans));
             }
         }
+    }
+
+    /// Its row is added at once, so that it stands before that of its replay.
+    pub(super) fn add_loss_in_graph(&mut self, step: Option<u64>, loss: Loss, spans: u64) {
+        self.add_gap(&Gap { is_in_graph: true, ..Gap::of_spans(step, loss, spans) });
     }
 
     pub(super) fn close_gap(&mut self) {
@@ -53,7 +65,7 @@ impl Rows<'_> {
     pub(super) fn add_drops(&mut self) -> bool {
         let length_before = self.text.len();
         for LossCount { loss, spans, notes, request_rows } in self.channel.take_losses() {
-            self.add_gap(&Gap { step: None, loss, spans, notes, request_rows });
+            self.add_gap(&Gap { notes, request_rows, ..Gap::of_spans(None, loss, spans) });
         }
         self.text.len() > length_before
     }
@@ -63,7 +75,7 @@ impl Rows<'_> {
         let Unaccounted { spans, request_rows } = self.update_totals().unaccounted(self.channel);
         if spans + request_rows > 0 {
             let loss = self.channel.fault().unwrap_or(Loss::Unfinished);
-            self.add_gap(&Gap { step: None, loss, spans, notes: 0, request_rows });
+            self.add_gap(&Gap { request_rows, ..Gap::of_spans(None, loss, spans) });
         }
     }
 
@@ -77,6 +89,9 @@ impl Rows<'_> {
             }
             if gap.request_rows > 0 {
                 row.put(key::PT_REQUEST_ROWS, gap.request_rows);
+            }
+            if gap.is_in_graph {
+                row.put(key::PT_IN_GRAPH, true);
             }
         });
     }

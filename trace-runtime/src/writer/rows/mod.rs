@@ -45,7 +45,7 @@ pub(super) struct Rows<'a> {
     /// Consecutive losses that share a step and a reason become one `trace.gap`.
     open_gap: Option<Gap>,
     next_drop_report_ns: u64,
-    compiled_away_count: usize,
+    declared_skips: usize,
     clocks: HashMap<i32, PublishedClock>,
     /// The members and the `pt_capture` of the unsampled chunks whose totals are yet to come, by step.
     unsampled: BTreeMap<u64, (Vec<Member>, Option<String>)>,
@@ -65,7 +65,7 @@ impl<'a> Rows<'a> {
             totals: Totals::default(),
             open_gap: None,
             next_drop_report_ns: 0,
-            compiled_away_count: 0,
+            declared_skips: 0,
             clocks: HashMap::new(),
             unsampled: BTreeMap::new(),
         }
@@ -103,6 +103,7 @@ impl<'a> Rows<'a> {
             Message::UnsampledBegin { step, members, fields } => self.hold_unsampled(step, members, fields),
             Message::ChunkEnd(end) => self.add_chunk_end(&end),
             Message::Request(packed) => self.add_request(packed),
+            Message::LostInGraph { step, loss, spans } => self.add_loss_in_graph(step, loss, spans),
         }
     }
 
@@ -116,7 +117,7 @@ impl<'a> Rows<'a> {
             }
             Timing::Captured => {
                 self.totals.skipped += 1;
-                self.add_skip(phase, "graph_capture");
+                self.add_skip(phase, overlay::GRAPH_CAPTURE);
             }
             Timing::Lost(loss) => {
                 self.channel.add_to_gauge(Gauge::Lost, 1);
@@ -147,6 +148,9 @@ impl<'a> Rows<'a> {
             }
             if span.failed {
                 row.put(key::FAILED, true);
+            }
+            if span.is_in_graph {
+                row.put(key::PT_IN_GRAPH, true);
             }
         });
     }
@@ -199,11 +203,11 @@ impl<'a> Rows<'a> {
         });
     }
 
-    /// Adds a `trace.skip` for each probe that a compiler has left out since the last call.
-    pub(super) fn add_compiled_away(&mut self) {
-        for phase in overlay::compiled_away_after(self.compiled_away_count) {
-            self.compiled_away_count += 1;
-            self.add_skip(&phase, "torch_compile");
+    /// Adds a `trace.skip` for each probe that a compiler or a capture has left out since the last call.
+    pub(super) fn add_declared_skips(&mut self) {
+        for (phase, reason) in overlay::skipped_after(self.declared_skips) {
+            self.declared_skips += 1;
+            self.add_skip(&phase, reason);
         }
     }
 

@@ -1,22 +1,21 @@
-//! The simulated devices: contexts, streams with timelines, events and captures.
+//! The simulated devices: contexts, streams with timelines, and events. `graphs` and `kernels` add to them.
+
+pub(crate) mod graphs;
+mod kernels;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::clock;
 use crate::outcome::{INVALID_HANDLE, Outcome, violation};
 use crate::thread::THREAD;
+use graphs::{CAPTURE_IMPLICIT, CAPTURED_EVENT, Capture, Graph, invalidate};
+use kernels::{Kernels, Mark};
 
 pub(crate) const INVALID_VALUE: u32 = 1;
 pub(crate) const INVALID_CONTEXT: u32 = 201;
 pub(crate) const NOT_READY: u32 = 600;
 pub(crate) const CONTEXT_DESTROYED: u32 = 709;
-pub(crate) const CAPTURE_UNSUPPORTED: u32 = 900;
-pub(crate) const CAPTURE_INVALIDATED: u32 = 901;
-pub(crate) const CAPTURE_IMPLICIT: u32 = 906;
-pub(crate) const CAPTURED_EVENT: u32 = 907;
 
-pub(crate) const GLOBAL_MODE: u32 = 0;
-pub(crate) const RELAXED_MODE: u32 = 2;
 const LEGACY: usize = 1;
 const PER_THREAD: usize = 2;
 /// The gap between two records, and the step of the device's clock.
@@ -32,22 +31,17 @@ pub(crate) struct Context {
 
 pub(crate) enum Operation {
     Work(u64),
+    Mark(Mark),
+    Replay(usize),
     /// An event, and which of its records this is.
     Record(usize, u64),
-}
-
-pub(crate) struct Capture {
-    mode: u32,
-    thread: u64,
-    pub(crate) invalidated: bool,
-    pub(crate) work_ns: u64,
 }
 
 #[derive(Default)]
 pub(crate) struct Stream {
     pub(crate) id: u64,
     pub(crate) context: usize,
-    is_legacy: bool,
+    pub(crate) is_legacy: bool,
     pub(crate) is_blocking: bool,
     pub(crate) is_recorders: bool,
     pub(crate) busy_until: u64,
@@ -70,6 +64,8 @@ pub(crate) struct Event {
     context_id: u64,
     is_timed: bool,
     pub(crate) state: EventState,
+    /// Where in a capture it was last recorded.
+    point: Option<Capture>,
 }
 
 #[derive(Default)]
@@ -79,6 +75,8 @@ pub(crate) struct Gpu {
     pub(crate) primary: BTreeMap<i32, (usize, u32)>,
     pub(crate) streams: BTreeMap<usize, Stream>,
     pub(crate) events: BTreeMap<usize, Event>,
+    pub(crate) graphs: Vec<Graph>,
+    pub(crate) kernels: Kernels,
     pub(crate) drift_ppm: BTreeMap<i32, f64>,
     /// How long a record on one of the recorder's own streams takes to fire.
     pub(crate) anchor_delay_ns: u64,
@@ -144,41 +142,14 @@ impl Gpu {
         self.streams.get_mut(&handle).ok_or(INVALID_HANDLE)
     }
 
-    /// The captures that make this stream unusable, if it is a legacy stream.
-    pub(crate) fn blocking_captures(&mut self, handle: usize) -> Outcome<Vec<&mut Capture>> {
-        let &mut Stream { is_legacy, context, .. } = self.stream(handle)?;
-        let blocks = |stream: &&mut Stream| is_legacy && stream.is_blocking && stream.context == context;
-        Ok(self.streams.values_mut().filter(blocks).filter_map(|stream| stream.capture.as_mut()).collect())
-    }
-
-    pub(crate) fn begin_capture(&mut self, handle: usize, mode: u32) -> Outcome {
-        let thread = THREAD.with(|thread| thread.number);
-        self.stream(handle)?.capture = Some(Capture { mode, thread, invalidated: false, work_ns: 0 });
-        Ok(())
-    }
-
-    /// Returns how long the graph takes to replay.
-    pub(crate) fn end_capture(&mut self, handle: usize) -> Outcome<u64> {
-        let capture = self.stream(handle)?.capture.take().ok_or(INVALID_VALUE)?;
-        if capture.invalidated { Err(CAPTURE_INVALIDATED) } else { Ok(capture.work_ns) }
-    }
-
-    /// Refuses a potentially unsafe call, and breaks the captures that forbid it.
-    pub(crate) fn forbid_during_capture(&mut self) -> Outcome {
-        let (thread, mode) = THREAD.with(|thread| (thread.number, thread.capture_mode.get()));
-        let forbids = |capture: &&mut Capture| match capture.thread == thread {
-            true => capture.mode != RELAXED_MODE && mode != RELAXED_MODE,
-            false => capture.mode == GLOBAL_MODE && mode == GLOBAL_MODE,
-        };
-        let captures = self.streams.values_mut().filter_map(|stream| stream.capture.as_mut());
-        invalidate(captures.filter(forbids), CAPTURE_UNSUPPORTED)
-    }
-
     pub(crate) fn create_event(&mut self, is_timed: bool) -> Outcome<usize> {
         let context = self.current()?;
         let context_id = self.contexts[&context].id;
         let handle = 0x100_0000 + self.next_number() as usize * 16;
-        self.events.insert(handle, Event { context, context_id, is_timed, state: EventState::Unrecorded });
+        self.events.insert(
+            handle,
+            Event { context, context_id, is_timed, state: EventState::Unrecorded, point: None },
+        );
         Ok(handle)
     }
 
@@ -201,7 +172,16 @@ impl Gpu {
         invalidate(self.blocking_captures(stream)?, CAPTURE_IMPLICIT)?;
         let number = self.next_number();
         self.event(event)?.state = EventState::Held(number);
+        self.event(event)?.point = self.stream(stream)?.capture.clone();
         self.submit(stream, Operation::Record(event, number))
+    }
+
+    /// A frozen stream's event is not waited for.
+    pub(crate) fn wait_for_event(&mut self, stream: usize, event: usize) -> Outcome {
+        let fires_ns = if let EventState::Fires(at) = self.event(event)?.state { at } else { 0 };
+        let waiting = self.stream(stream)?;
+        waiting.busy_until = waiting.busy_until.max(fires_ns);
+        self.event(event)?.point.clone().map_or(Ok(()), |point| self.join_capture(stream, point))
     }
 
     pub(crate) fn submit(&mut self, handle: usize, operation: Operation) -> Outcome {
@@ -217,36 +197,48 @@ impl Gpu {
 
     fn submit_at(&mut self, now: u64, handle: usize, operation: Operation) -> Outcome {
         let anchor_delay_ns = self.anchor_delay_ns;
+        let mark_ns = TICK_NS + self.kernels.mark_cost_ns;
         let stream = self.stream(handle)?;
+        if stream.capture.is_some() {
+            let stream_id = stream.id;
+            return match operation {
+                Operation::Work(ns) => self.add_node(handle, ns, None),
+                Operation::Mark(mark) => self.add_node(handle, mark_ns, Some(mark)),
+                Operation::Replay(_) => Err(INVALID_VALUE),
+                Operation::Record(event, number) => {
+                    self.settle(event, number, EventState::Captured(stream_id));
+                    Ok(())
+                }
+            };
+        }
+        if let Some(held) = &mut stream.held {
+            held.push(operation);
+            return Ok(());
+        }
         let starts = stream.busy_until.max(now + if stream.is_recorders { anchor_delay_ns } else { 0 });
-        let (event, number, state) = match (operation, &mut stream.capture, &mut stream.held) {
-            (Operation::Work(ns), Some(capture), _) => {
-                capture.work_ns += ns;
-                return Ok(());
+        let ends = match operation {
+            Operation::Work(ns) => starts + ns,
+            Operation::Mark(mark) => {
+                self.kernels.schedule(starts, mark);
+                starts + mark_ns
             }
-            (Operation::Record(event, number), Some(_), _) => {
-                (event, number, EventState::Captured(stream.id))
-            }
-            (operation, None, Some(held)) => {
-                held.push(operation);
-                return Ok(());
-            }
-            (Operation::Work(ns), None, None) => {
-                stream.busy_until = starts + ns;
-                return Ok(());
-            }
-            (Operation::Record(event, number), None, None) => {
-                stream.busy_until = starts + TICK_NS;
-                (event, number, EventState::Fires(stream.busy_until))
+            Operation::Replay(graph) => self.replay(graph, starts),
+            Operation::Record(event, number) => {
+                self.settle(event, number, EventState::Fires(starts + TICK_NS));
+                starts + TICK_NS
             }
         };
-        // A later record replaces this one.
+        self.stream(handle)?.busy_until = ends;
+        Ok(())
+    }
+
+    /// Gives a record its outcome, unless a later record has replaced it.
+    fn settle(&mut self, event: usize, number: u64, state: EventState) {
         if let Some(event) =
             self.events.get_mut(&event).filter(|event| event.state == EventState::Held(number))
         {
             event.state = state;
         }
-        Ok(())
     }
 
     pub(crate) fn query(&mut self, event: usize) -> Outcome {
@@ -280,16 +272,4 @@ impl Gpu {
         let device_ns = (end as i64 - start as i64) as f64 * (1.0 + drift_ppm * 1e-6);
         Ok(((device_ns / TICK_NS as f64).round() * TICK_NS as f64 / 1e6) as f32)
     }
-}
-
-/// Breaks these captures, and fails with `code` if there are any.
-pub(crate) fn invalidate<'a>(captures: impl IntoIterator<Item = &'a mut Capture>, code: u32) -> Outcome {
-    let broken = captures.into_iter().map(|capture| capture.invalidated = true).count();
-    if broken == 0 {
-        return Ok(());
-    }
-    if !THREAD.with(|thread| thread.is_engine.get()) {
-        violation("a call that broke a graph capture");
-    }
-    Err(code)
 }
