@@ -4,18 +4,17 @@ import json
 import statistics
 import threading
 import time
-from pathlib import Path
 
 import prefill_trace as pt
 
 # So that there are counters of compiles to read.
 import torch._dynamo  # noqa: F401
 import triton  # noqa: F401
+from pausing import set_paused
 
 BURST, BURSTS, TURNS = 200, 9, 9
 # Each costs a system call a chunk, and another if the chunk sleeps.
 OTHER_THREADS = 4
-FOLDER = Path("prefill-traces")
 
 
 def nanoseconds() -> float:
@@ -28,25 +27,17 @@ def nanoseconds() -> float:
     return spent / BURST
 
 
-def await_rows(phase: str, count: int) -> None:
-    (file,) = FOLDER.glob("*.jsonl")
-    while file.read_text().count(phase) < count:
-        time.sleep(0.02)
-
-
-def turn(number: int) -> tuple[float, float]:
+def turn() -> tuple[float, float]:
     timed = statistics.median(nanoseconds() for _ in range(BURSTS))
-    (FOLDER / "PAUSE").touch()
-    await_rows("trace.pause", number)
+    set_paused(True)
     paused = statistics.median(nanoseconds() for _ in range(BURSTS))
-    (FOLDER / "PAUSE").unlink()
-    await_rows("trace.resume", number)
+    set_paused(False)
     return timed - paused, paused
 
 
 if __name__ == "__main__":
     for _ in range(OTHER_THREADS):
         threading.Thread(target=threading.Event().wait, daemon=True).start()
-    turns = [turn(number) for number in range(1, TURNS + 1)]
+    turns = [turn() for _ in range(TURNS)]
     added, paused = (statistics.median(arm) for arm in zip(*turns, strict=True))
     print(json.dumps({"ns": added, "paused_ns": paused, "rows": TURNS * BURSTS * BURST}))

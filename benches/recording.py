@@ -122,12 +122,15 @@ def request(rounds: int) -> None:
     show_ratio("A request's five rows", results, "ns", "viztracer")
 
 
+def driver_double(folder: Path) -> dict[str, object]:
+    """Installs it there, and returns the variables that load it."""
+    shutil.copy(Path(os.environ["CARGO_TARGET_DIR"], "release/libcuda_double.so"), folder / "libcuda.so.1")
+    return {"LD_LIBRARY_PATH": folder, "LD_PRELOAD": "libcuda.so.1"}
+
+
 def row(rounds: int) -> None:
     with scratch() as folder:
-        shutil.copy(
-            Path(os.environ["CARGO_TARGET_DIR"], "release/libcuda_double.so"), folder / "libcuda.so.1"
-        )
-        driver = {"LD_LIBRARY_PATH": folder, "LD_PRELOAD": "libcuda.so.1"}
+        driver = driver_double(folder)
         output(sys.executable, "-c", CUDA_ROWS, cwd=folder, PREFILL_TRACE=1, **driver)
         lines = next(folder.glob("*/*.jsonl")).read_bytes().splitlines(keepends=True)
     longest = max(len(line) for line in lines if b"indexer.topk" in line and b"cuda_ms" in line)

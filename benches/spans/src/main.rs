@@ -1,5 +1,6 @@
 //! One arm of a Rust benchmark. It prints its figures as JSON; `benches/run` compares the arms.
 
+mod events;
 mod tracers;
 
 use std::time::{Duration, Instant};
@@ -102,6 +103,7 @@ fn measure<T: Tracer>(work: &str) -> Value {
     let figures = match work.split_once('=') {
         Some(("threads", count)) => bursts::<T>(count.parse().unwrap()),
         Some(("engine", spans)) => engine(spans.parse().unwrap()),
+        _ if work == "events" => events::records_for_each_span(),
         _ if work == "tail" => tail::<T>(),
         _ if work == "million" => million::<T>(),
         _ if work == "idle" => idle::<T>(),
