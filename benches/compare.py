@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 import engines
+import profiles
 import reading
 import recording
 
@@ -25,6 +26,7 @@ BENCHMARKS = {
     "kill": recording.kill,
     "build": recording.build,
     "report": reading.report,
+    "kernels": profiles.kernels,
     "scan": reading.scan,
     "predict": engines.predict,
     "same": engines.same,

@@ -172,6 +172,26 @@ def test_a_chunk_that_raises_is_captured_and_its_error_passes_through(job):
     assert outcomes(capture(job, "--chunks=1", code=code)) == [("done", 1)] * 2
 
 
+def test_a_chunk_that_an_execution_closes_is_captured(job):
+    code = "pt.execution(lambda: (pt.begin(REQUEST), pt.call('mlp', None, WEIGHTS.tan)))()"
+    answer = capture(job, "--chunks=1", code=code + "; assert not torch.autograd._profiler_enabled()")
+    assert [(entry["name"], entry["phase"]) for entry in kernels(answer["folder"])["kernels"]] == [
+        ("aten::tan", "mlp")
+    ]
+
+
+def test_after_a_chunk_that_closes_on_another_thread_the_next_step_stops_the_profiler(job):
+    code = """
+opened = pt.chunk(REQUEST).__enter__()
+closer = threading.Thread(target=opened.__exit__, args=[None] * 3)
+closer.start()
+closer.join()
+with pt.chunk(DECODE):
+    assert not torch.autograd._profiler_enabled()
+"""
+    assert outcomes(capture(job, "--chunks=1", code=code)) == [("done", 1)] * 2
+
+
 def test_the_disk_is_bounded_within_a_capture_and_over_many(job):
     captures = job.traces / "captures"
     for day in range(1, 5):
