@@ -145,7 +145,9 @@ impl RowFilter {
         }
         let selector = &mut self.selectors[index];
         let latest = selector.segments.last().copied();
-        if !selector.segments.insert(open.segment) {
+        // A rank that has recorded nothing makes its file again when it learns more of its engine.
+        let is_remade = !selector.has_work && selector.last_file.as_deref() == Some(file);
+        if !selector.segments.insert(open.segment) && !is_remade {
             return Ok(None);
         }
         // In one file, segments may stand in any order.

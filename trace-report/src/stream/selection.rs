@@ -107,6 +107,8 @@ pub(super) struct Selector {
     /// Those that have been met.
     pub(super) segments: BTreeSet<u64>,
     pub(super) last_file: Option<PathBuf>,
+    /// Whether a chunk, a span or a request has been met.
+    pub(super) has_work: bool,
     /// Its `run` and `pt_recording`, as JSON. Flat rows have neither.
     names: Option<[String; 2]>,
     unix_offset_ns: Option<u64>,
@@ -137,6 +139,7 @@ impl Selector {
             is_wanted: rank.map_or(filter.ranks.is_empty(), |rank| filter.keeps_rank(rank)),
             segments: BTreeSet::new(),
             last_file: None,
+            has_work: false,
             names: None,
             unix_offset_ns: None,
             followed: filter.followed(DEFAULT_RUN),
@@ -156,6 +159,7 @@ impl Selector {
         if !self.is_wanted {
             return None;
         }
+        self.has_work |= matches!(row.body, Body::Begin { .. } | Body::Span(..) | Body::Request(_));
         let (host_ns, is_selected) = self.judge(row, filter);
         let is_kept = matches!(row.body, Body::Gap(_)) || (is_selected && phases.keeps(row, line, filter));
         is_kept.then(|| Stamp { names: self.names.as_ref(), unix_ns: self.unix_ns(host_ns) })

@@ -117,6 +117,31 @@ fn follow_gives_every_span_once_while_segments_come_and_go() {
 }
 
 #[test]
+fn follow_goes_on_in_a_file_that_its_rank_has_made_again() {
+    let job = Running::start(
+        1,
+        || Process::traced().env("PREFILL_TRACE_MODE", "serve"),
+        |_| {
+            trace_runtime::set_rank(0);
+            assert!(flush(Duration::from_secs(60)));
+            eventually(|| trace_dir().join("go").exists());
+            trace_runtime::describe_engine("late");
+            eventually(|| Trace::read(&trace_dir()).count("trace.engine") == 1);
+            drop(chunk([Member::prefill("A", 0, 8)]));
+        },
+    );
+    let service = Service::start(job.folder.path(), ".");
+    let mut phases = follow(&service, "fields=phase").map(|row| row["phase"].clone());
+    assert_eq!(phases.next().unwrap(), "trace.open");
+    std::fs::write(job.folder.path().join("go"), "").unwrap();
+    let later: Vec<_> = phases.take_while(|phase| phase != "trace.close").collect();
+    assert!(
+        ["trace.open", "trace.engine", "chunk.total"].iter().all(|phase| later.contains(&json!(phase))),
+        "{later:?}"
+    );
+}
+
+#[test]
 fn follow_waits_for_the_end_of_a_line_and_says_when_it_has_missed_a_segment() {
     let folder = folder(&[]);
     let open = |segment: u64| json!({"phase": "trace.open", "rank": 0, "unix_ns": 5, "segment": segment});
