@@ -10,6 +10,7 @@ import engines
 import profiles
 import reading
 import recording
+import service
 
 BENCHMARKS = {
     "span": recording.span,
@@ -27,6 +28,9 @@ BENCHMARKS = {
     "build": recording.build,
     "report": reading.report,
     "kernels": profiles.kernels,
+    "serve": service.following,
+    "remote": service.report,
+    "hosts": service.watch,
     "scan": reading.scan,
     "predict": engines.predict,
     "same": engines.same,

@@ -63,7 +63,8 @@ def first_line(process: subprocess.Popen[str]) -> str:
 
 def serve(stack: ExitStack, folder: Path) -> tuple[int, str]:
     """Its pid and its URL."""
-    process = stack.enter_context(running("prefill-trace", "serve", folder, "--listen=127.0.0.1:0"))
+    words = "prefill-trace", "serve", folder, "--listen=127.0.0.1:0"
+    process = stack.enter_context(running(*words, XDG_STATE_HOME=stack.enter_context(scratch())))
     return process.pid, first_line(process).split()[-1]
 
 

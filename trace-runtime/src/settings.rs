@@ -13,7 +13,7 @@ const EXPECTED_SIZE: &str = "a size of at least 16K, such as 500M or 2G";
 const SWITCH: &[(&str, bool)] =
     &[("1", true), ("true", true), ("on", true), ("0", false), ("false", false), ("off", false)];
 
-/// Every variable of this project: the recorder's, then the launcher's and the tests'.
+/// Every variable of this project: the recorder's, then the command's and the tests'.
 pub const VARIABLES: &[&str] = &[
     "PREFILL_TRACE",
     "PREFILL_TRACE_CLOCK",
@@ -33,6 +33,7 @@ pub const VARIABLES: &[&str] = &[
     "PREFILL_TRACE_RECEIPT",
     "PREFILL_TRACE_TARGET",
     "PREFILL_TRACE_SITE",
+    "PREFILL_TRACE_TOKEN",
     "PREFILL_TRACE_TEST_CACHE",
     "PREFILL_TRACE_TEST_PROFILES",
 ];
