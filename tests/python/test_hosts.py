@@ -44,21 +44,7 @@ class Node(Machine):
         return self.host.start(self.rank, 2, in_front=self.inside, **rings, **self.clock)
 
     def throttle(self):
-        self.run(
-            "tc",
-            "qdisc",
-            "add",
-            "dev",
-            "wire",
-            "root",
-            "tbf",
-            "rate",
-            "400kbit",
-            "burst",
-            "9k",
-            "limit",
-            "99k",
-        )
+        self.run(*THROTTLE.split())
 
     def await_transfer(self):
         before = self.bytes_sent()
