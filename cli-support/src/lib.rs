@@ -4,9 +4,11 @@
 #![warn(missing_docs)]
 
 mod answer;
+mod progress;
 mod terminal;
 mod text_file;
 
 pub use answer::{Answer, completions, finish};
+pub use progress::Progress;
 pub use terminal::{plain, say};
 pub use text_file::read_text;

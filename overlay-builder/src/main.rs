@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, CommandFactory, Parser};
-use cli_support::{Answer, completions, finish, say};
+use cli_support::{Answer, Progress, completions, finish, say};
 use overlay_builder::{Recipe, Sources, Tree, Written};
 
 /// Adds trace probes to a copy of a Rust or Python engine's source, and proves what it changed.
@@ -75,12 +75,13 @@ fn build(arguments: &Build) -> Result<String> {
     if let Some(out) = out {
         sources.refuse_output_inside(out)?;
     }
+    let progress = Progress::spinner(format!("building the overlay of {}", recipe.package));
     let mut tree = Tree::plan(&recipe, &sources, arguments.on || arguments.diff)?;
     if let Some(pins) = &arguments.pins {
         tree.check_pins(pins)?;
     }
     for remark in tree.remarks() {
-        say(format_args!("note: {remark}"));
+        progress.say(format_args!("note: {remark}"));
     }
     let Some(out) = out else { return Ok(tree.diff()) };
     tree.add_runtime(arguments.runtime.as_deref())?;

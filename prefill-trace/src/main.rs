@@ -20,10 +20,24 @@ mod output_file;
 mod present;
 mod trace_folder;
 
+use std::io::IsTerminal;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::Parser;
+use cli_support::Progress;
 
 fn main() -> ExitCode {
+    if std::io::stderr().is_terminal() {
+        trace_report::__private::show_progress(progress_line);
+    }
     cli_support::finish(commands::run(commands::Command::parse()))
+}
+
+fn progress_line(task: String, size: Option<u64>) -> Arc<dyn Fn(u64) + Send + Sync> {
+    let progress = match size {
+        Some(size) => Progress::bar(task, size),
+        None => Progress::bytes(task),
+    };
+    Arc::new(move |amount| progress.advance(amount))
 }

@@ -24,6 +24,16 @@ pub enum ReadError {
     NewerFormat { path: PathBuf, found: u64 },
     #[error("{} line {line} is past a limit: {limit}", path.display())]
     PastLimit { path: PathBuf, line: u64, limit: String },
+    #[error(
+        "this trace is too large for memory ({limit}); read a part of it with --since, --until or --step"
+    )]
+    TooLarge { limit: String },
+    #[error(
+        "this trace is too long to hold in memory, and {} has no room for it: {cause}; set TMPDIR to a folder \
+         that has, or read a part of it with --since, --until or --step",
+        folder.display()
+    )]
+    NoTemporaryFile { folder: PathBuf, cause: io::Error },
     #[error("{problem}; choose one with --run:\n{choices}")]
     WhichRun { problem: String, choices: String },
     #[error("{0}")]

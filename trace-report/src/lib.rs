@@ -19,7 +19,7 @@
 //! | Module | Its job |
 //! |---|---|
 //! | `judge` | Decides what stands out in an answer, and who is to blame |
-//! | `report`, `requests`, `fit`, `diff`, `export`, `watch`, `kernels` | The answers, one for each command |
+//! | `report`, `check`, `requests`, `fit`, `diff`, `export`, `watch`, `kernels` | The answers, one for each command |
 //! | `stream` | Selects rows line by line, for the service |
 //! | `spelling` | Parses the values of filters |
 //! | `analysis` | Measures a trace: problems, batches, requests, phases, collectives, cost models, causes |
@@ -28,18 +28,22 @@
 //! | `row` | Parses one line |
 //! | `model` | A trace in memory |
 //! | `source` | Where files and flight rings come from |
-//! | `error`, `statistics` | What all the others use |
+//! | `memory` | Refuses what would not fit |
+//! | `error`, `progress`, `statistics` | What all the others use |
 
 #![warn(missing_docs)]
 
 mod analysis;
+mod check;
 mod diff;
 mod error;
 mod export;
 mod fit;
 mod judge;
 mod kernels;
+mod memory;
 mod model;
+mod progress;
 mod read;
 mod report;
 mod requests;
@@ -85,13 +89,16 @@ pub use watch::{RankState, RankStatus, Run, Status, StuckOn};
 #[doc(hidden)]
 pub mod __private {
     pub use crate::analysis::problems::lasting_problems;
+    pub use crate::check::{Check, read_check};
     pub use crate::judge::diff::{Conclusion, OverLimit, Reason, conclusion, is_sliver, over_limit, reasons};
     pub use crate::judge::report::{Costliest, Finding, Health, findings};
     pub use crate::judge::requests::{largest_part, notable_blame, notable_unseen_wait};
     pub use crate::judge::status::{Alert, alerts};
     pub use crate::model::filter::SHORT_HASH_DIGITS;
     pub use crate::model::time::{local_time, zone_name};
-    pub use crate::read::{read_trace, read_whole_run, source_of};
+    pub use crate::progress::show_progress;
+    pub use crate::read::{read_trace, source_of};
+    pub use crate::report::read_report;
     pub use crate::requests::{all_requests, read_requests};
     pub use crate::runs::catalog::written_by_descendants;
     pub use crate::runs::survey::{Survey, is_served_name};

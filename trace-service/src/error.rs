@@ -60,6 +60,7 @@ impl From<ReadError> for ApiError {
                 StatusCode::NOT_FOUND
             }
             ReadError::WhichRun { .. } => StatusCode::BAD_REQUEST,
+            ReadError::TooLarge { .. } | ReadError::NoTemporaryFile { .. } => StatusCode::SERVICE_UNAVAILABLE,
             ReadError::Unreadable { cause, .. } => status_of(cause),
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };

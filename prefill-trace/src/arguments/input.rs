@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use trace_report::__private::{read_trace, read_whole_run};
-use trace_report::{Filter, Trace};
+use trace_report::__private::{Check, read_check, read_report, read_trace};
+use trace_report::{Filter, Report, Trace};
 use trace_service::Need;
 
 use super::hosts::Hosts;
@@ -63,11 +63,18 @@ impl Input {
         })
     }
 
+    pub(crate) fn report(&self, filters: &Filters) -> Result<Report> {
+        let filter = filters.filter()?;
+        self.hosts.read(&self.paths, Need::Rows, |source, paths| {
+            read_report(source, paths, self.run.as_deref(), filter)
+        })
+    }
+
     /// All of the run that ran at these times.
-    pub(crate) fn read_whole(&self, times: &Times) -> Result<Trace> {
+    pub(crate) fn check(&self, times: &Times) -> Result<Check> {
         let window = times.window()?;
         self.hosts.read(&self.paths, Need::Rows, |source, paths| {
-            read_whole_run(source, paths, self.run.as_deref(), window)
+            read_check(source, paths, self.run.as_deref(), window)
         })
     }
 }

@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use cli_support::Answer;
-use serde_json::json;
 
 use crate::arguments::input::Input;
 use crate::arguments::time::Times;
@@ -20,10 +19,8 @@ pub(crate) struct Options {
 }
 
 pub(super) fn run(options: &Options) -> Result<Answer> {
-    let trace = options.input.read_whole(&options.times)?;
-    let problems = trace.problems();
-    let omissions = trace.omissions();
-    let data = json!({ "complete": problems.is_empty(), "problems": problems, "omissions": omissions });
-    let answer = Answer::new(&data, options.json, || present::check(&problems, &omissions).to_string())?;
-    Ok(answer.failing_if(!problems.is_empty()))
+    let check = options.input.check(&options.times)?;
+    let answer =
+        Answer::new(&check, options.json, || present::check(&check.problems, &check.omissions).to_string())?;
+    Ok(answer.failing_if(!check.complete))
 }

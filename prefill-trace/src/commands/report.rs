@@ -37,7 +37,7 @@ impl<'a> WithFindings<'a> {
 }
 
 pub(super) fn run(options: &Options) -> Result<Answer> {
-    let report = options.input.read(&options.filters)?.report();
+    let report = options.input.report(&options.filters)?;
     Answer::new(&WithFindings::new(&report), options.json, || {
         present::report(&report, options.by).to_string()
     })

@@ -3,14 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use cli_support::say;
+use cli_support::Progress;
 use overlay_builder::{Overlay, Recipe, Sources, Tree};
 
 /// Each candidate is a list of source folders that the recipe's paths may be relative to.
 pub(super) fn build(recipe: &Recipe, candidates: &[Vec<PathBuf>], runtime: Option<&Path>) -> Result<Overlay> {
+    let progress = Progress::spinner(format!("building the overlay of {}", recipe.package));
     let mut tree = plan_first_that_fits(recipe, candidates)?;
     for remark in tree.remarks() {
-        say(format_args!("note: {remark}"));
+        progress.say(format_args!("note: {remark}"));
     }
     tree.add_runtime(runtime)?;
 

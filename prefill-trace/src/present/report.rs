@@ -317,11 +317,13 @@ fn untimed_probes(document: &mut Document, report: &Report) {
         report.skipped.iter().filter(|skip| skip.reason == reason).map(|skip| &skip.phase).collect()
     };
     let is_unexplained = |phase: &&String| report.skipped.iter().all(|skip| skip.phase != **phase);
+    let never_fired =
+        if report.is_partly_read { "Probes with no row in what was read" } else { "Probes that never fired" };
     let lists: [(&str, Vec<_>); 4] = [
         ("Probes that do not fit this release of the engine", report.unfit_probes.iter().collect()),
         ("Compiled away by torch.compile", skipped("torch_compile")),
         ("Not timed inside a CUDA graph capture", skipped("graph_capture")),
-        ("Probes that never fired", report.never_fired.iter().filter(is_unexplained).collect()),
+        (never_fired, report.never_fired.iter().filter(is_unexplained).collect()),
     ];
     for (title, phases) in lists.into_iter().filter(|(_, phases)| !phases.is_empty()) {
         document.say(format!("{title}: {}", some_of(phases)));

@@ -17,6 +17,8 @@ mod fit;
 mod hostile;
 mod job;
 mod kernels;
+mod memory;
+mod progress;
 mod report;
 mod requests;
 mod run;

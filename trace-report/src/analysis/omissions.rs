@@ -1,7 +1,7 @@
 //! What a trace leaves out on purpose: unsampled chunks, pauses, captured chunks, expired segments, and all that is
 //! around an excerpt. None is loss.
 
-use crate::model::{Capture, Recording, Trace};
+use crate::model::{Recording, Trace};
 
 impl Trace {
     /// What was left out on purpose, one sentence each.
@@ -11,6 +11,11 @@ impl Trace {
             by_recording.len() > 1 && by_recording.iter().all(|own| own.contains(omission))
         };
         let mut sentences = Vec::new();
+        if self.is_partly_read() {
+            sentences.push(
+                "only the rows around the chosen steps or times were read and judged; `check` reads everything".into(),
+            );
+        }
         for omission in by_recording.iter().take(1).flatten().filter(|omission| is_common(omission)) {
             sentences.push(format!("every rank: {omission}"));
         }
@@ -27,11 +32,6 @@ impl Trace {
                 ));
             }
         }
-        if self.is_partly_read() {
-            sentences.push(
-                "only the rows around the chosen steps or times were read and judged; `check` reads everything".into(),
-            );
-        }
         sentences
     }
 }
@@ -47,7 +47,7 @@ fn omissions_of(recording: &Recording) -> Vec<String> {
         if let Some(chunks) = counts.and_then(|counts| counts.pt_unsampled_chunks) {
             sentence += &format!(", which left out {chunks}");
         }
-        if !recording.unsampled.is_empty() {
+        if recording.inventory.unsampled_chunks > 0 {
             sentence += "; their totals are kept";
         }
         omissions.push(sentence);
@@ -80,14 +80,32 @@ fn omissions_of(recording: &Recording) -> Vec<String> {
 }
 
 fn captured_chunks(recording: &Recording) -> Option<String> {
-    let selected = recording.chunks.iter().chain(&recording.unsampled).filter(|chunk| chunk.is_selected);
-    let count = |capture| selected.clone().filter(|chunk| chunk.capture == Some(capture)).count();
-    let profiled = count(Capture::Profiled);
-    let delayed = count(Capture::Delayed);
+    let profiled = recording.inventory.profiled_chunks;
+    let delayed = recording.inventory.delayed_chunks;
     (profiled + delayed > 0).then(|| {
         format!(
             "a kernel capture profiled {profiled} chunk(s) and held up {delayed}; they are in the totals, but \
              left out of causes, waits, `fit` and `diff`"
+        )
+    })
+}
+
+/// What follows from judging chunks in so many portions.
+pub(crate) fn chunks_in_portions(count: usize) -> Option<String> {
+    (count > 1).then(|| {
+        format!(
+            "to save memory, the chunks were judged in {count} portions, each from all over the run. Counts, totals \
+             and percentiles are exact, but causes, growth and expected times are estimates from a portion at a time"
+        )
+    })
+}
+
+/// The same for requests.
+pub(crate) fn requests_in_portions(count: usize) -> Option<String> {
+    (count > 1).then(|| {
+        format!(
+            "to save memory, the requests were explained in {count} portions. The cost of a cache miss is estimated \
+             from the chunks near a request's own"
         )
     })
 }

@@ -153,7 +153,8 @@ impl<'a> PhaseTable<'a> {
         let summarize = |entries: &[&Entry<'_>]| {
             let key = entries[0].key;
             let sum = |figure: fn(&PhaseStats) -> f64| entries.iter().map(|entry| figure(entry.stats)).sum();
-            let mut times = entries.iter().map(|entry| &entry.stats.times[..]).collect::<Vec<_>>().concat();
+            let mut times = Vec::with_capacity(entries.iter().map(|entry| entry.stats.times.len()).sum());
+            entries.iter().for_each(|entry| times.extend(entry.stats.times.iter()));
             PhaseSummary {
                 phase: self.trace.phase(key).into(),
                 clock: key.clock(),

@@ -51,67 +51,102 @@ impl Trace {
     /// Up to `most` ranges, with about as many distinct prefixes in each. Each rank's first chunk is left
     /// out, since on a GPU its set-up takes longer than the work and would hide any growth.
     pub fn by_prefix(&self, most: usize) -> Vec<PrefixRange> {
-        let chunks = self.selected().flat_map(|recording| {
+        let mut sums = PrefixSums::default();
+        sums.add(self, most);
+        sums.ranges(self)
+    }
+}
+
+/// Shortest prefixes first. In a long trace, the first portion says where the ranges meet.
+#[derive(Default)]
+pub(crate) struct PrefixSums(Vec<RangeSum>);
+
+#[derive(Default)]
+struct RangeSum {
+    min_prefix_tokens: u64,
+    max_prefix_tokens: u64,
+    chunks: usize,
+    new_tokens: f64,
+    phases: HashMap<PhaseKey, PhaseSum>,
+}
+
+#[derive(Default)]
+struct PhaseSum {
+    count: u64,
+    total_ms: f64,
+    self_ms: f64,
+}
+
+impl PrefixSums {
+    pub(crate) fn add(&mut self, trace: &Trace, most: usize) {
+        let chunks = trace.selected().flat_map(|recording| {
             let is_counted = |chunk: &&Chunk| {
                 let is_ordinary = !recording.is_first(chunk) && chunk.capture.is_none();
                 chunk.is_selected && chunk.is_whole && chunk.has_prefill() && is_ordinary
             };
             recording.chunks.iter().filter(is_counted)
         });
-        let distinct: BTreeSet<_> = chunks.clone().map(|chunk| chunk.shape.longest_prefix).collect();
-        let prefixes = Vec::from_iter(distinct);
-        let count = most.min(prefixes.len());
-        let start_of = |range: usize| (range * prefixes.len()).div_ceil(count);
-        let describe = |range: usize| {
-            let min_prefix_tokens = prefixes[start_of(range)];
-            let max_prefix_tokens = prefixes[start_of(range + 1) - 1];
-            let is_inside = |chunk: &&Chunk| {
-                (min_prefix_tokens..=max_prefix_tokens).contains(&chunk.shape.longest_prefix)
-            };
-            let inside: Vec<_> = chunks.clone().filter(is_inside).collect();
-            let new_tokens: f64 = inside.iter().map(|chunk| chunk.shape.tokens).sum();
-            PrefixRange {
-                min_prefix_tokens,
-                max_prefix_tokens,
-                chunks: inside.len(),
-                new_tokens: new_tokens as u64,
-                phases: costs_in(self, &inside, new_tokens),
+        if self.0.is_empty() {
+            let distinct: BTreeSet<_> = chunks.clone().map(|chunk| chunk.shape.longest_prefix).collect();
+            let prefixes = Vec::from_iter(distinct);
+            let count = most.min(prefixes.len());
+            let starts = (0..count).map(|range| prefixes[(range * prefixes.len()).div_ceil(count)]);
+            self.0.extend(
+                starts.map(|min_prefix_tokens| RangeSum { min_prefix_tokens, ..RangeSum::default() }),
+            );
+        }
+        for chunk in chunks {
+            let later = self.0.partition_point(|range| range.min_prefix_tokens <= chunk.shape.longest_prefix);
+            if let Some(range) = self.0.get_mut(later.saturating_sub(1)) {
+                range.add(chunk);
             }
+        }
+    }
+
+    pub(crate) fn ranges(&self, trace: &Trace) -> Vec<PrefixRange> {
+        let describe = |range: &RangeSum| PrefixRange {
+            min_prefix_tokens: range.min_prefix_tokens,
+            max_prefix_tokens: range.max_prefix_tokens,
+            chunks: range.chunks,
+            new_tokens: range.new_tokens as u64,
+            phases: range.costs(trace),
         };
-        (0..count).map(describe).collect()
+        self.0.iter().map(describe).collect()
     }
 }
 
-fn costs_in(trace: &Trace, chunks: &[&Chunk], new_tokens: f64) -> Vec<PhaseCost> {
-    #[derive(Default)]
-    struct Sum {
-        count: u64,
-        total_ms: f64,
-        self_ms: f64,
+impl RangeSum {
+    fn add(&mut self, chunk: &Chunk) {
+        self.min_prefix_tokens = self.min_prefix_tokens.min(chunk.shape.longest_prefix);
+        self.max_prefix_tokens = self.max_prefix_tokens.max(chunk.shape.longest_prefix);
+        self.chunks += 1;
+        self.new_tokens += chunk.shape.tokens;
+        for cost in &chunk.costs {
+            let sum = self.phases.entry(cost.key).or_default();
+            sum.count += u64::from(cost.count);
+            sum.total_ms += f64::from(cost.total_ms);
+            sum.self_ms += f64::from(cost.self_ms);
+        }
     }
-    let mut sums = HashMap::<PhaseKey, Sum>::default();
-    for cost in chunks.iter().flat_map(|chunk| &chunk.costs) {
-        let sum = sums.entry(cost.key).or_default();
-        sum.count += u64::from(cost.count);
-        sum.total_ms += f64::from(cost.total_ms);
-        sum.self_ms += f64::from(cost.self_ms);
-    }
-    let mut costs = Vec::new();
-    for (&key, sum) in sums.iter().filter(|(key, _)| trace.shows(**key)) {
-        let chunk_total = sums.get(&PhaseKey::new(Name::CHUNK_TOTAL, key.clock()));
-        costs.push(PhaseCost {
-            phase: trace.phase(key).into(),
-            clock: key.clock(),
-            count: sum.count,
-            total_ms: sum.total_ms,
-            self_ms: sum.self_ms,
-            chunk_percent: chunk_total.and_then(|whole| percent(sum.total_ms, whole.total_ms)),
-            ms_per_chunk: sum.total_ms / chunks.len() as f64,
-            ms_per_1k_tokens: (new_tokens > 0.0).then(|| 1e3 * sum.total_ms / new_tokens),
+
+    fn costs(&self, trace: &Trace) -> Vec<PhaseCost> {
+        let mut costs = Vec::new();
+        for (&key, sum) in self.phases.iter().filter(|(key, _)| trace.shows(**key)) {
+            let chunk_total = self.phases.get(&PhaseKey::new(Name::CHUNK_TOTAL, key.clock()));
+            costs.push(PhaseCost {
+                phase: trace.phase(key).into(),
+                clock: key.clock(),
+                count: sum.count,
+                total_ms: sum.total_ms,
+                self_ms: sum.self_ms,
+                chunk_percent: chunk_total.and_then(|whole| percent(sum.total_ms, whole.total_ms)),
+                ms_per_chunk: sum.total_ms / self.chunks as f64,
+                ms_per_1k_tokens: (self.new_tokens > 0.0).then(|| 1e3 * sum.total_ms / self.new_tokens),
+            });
+        }
+        costs.sort_by(|a, b| {
+            a.clock.cmp(&b.clock).then(b.total_ms.total_cmp(&a.total_ms)).then(a.phase.cmp(&b.phase))
         });
+        costs
     }
-    costs.sort_by(|a, b| {
-        a.clock.cmp(&b.clock).then(b.total_ms.total_cmp(&a.total_ms)).then(a.phase.cmp(&b.phase))
-    });
-    costs
 }

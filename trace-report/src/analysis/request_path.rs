@@ -41,18 +41,25 @@ pub struct RequestChunk {
     pub ms: Option<f64>,
 }
 
-/// `None` if the filter follows no request.
-pub(crate) fn request_path(
-    trace: &Trace,
-    batches: &[Batch<'_>],
-    entry: Option<&Request>,
-) -> Option<RequestPath> {
+impl RequestPath {
+    /// With its chunks in another portion of the trace.
+    pub(crate) fn joined(mut self, other: Self) -> Self {
+        self.clock = self.clock.min(other.clock);
+        self.alone_ms += other.alone_ms;
+        self.shared_ms += other.shared_ms;
+        self.chunks.extend(other.chunks);
+        self.chunks.sort_by_key(|chunk| chunk.step);
+        self
+    }
+}
+
+/// `None` if the filter follows no request. It has no entry yet.
+pub(crate) fn request_path(trace: &Trace, batches: &[Batch<'_>]) -> Option<RequestPath> {
     trace.filter.request.as_ref()?;
     let own_batches = batches.iter().filter(|batch| batch.is_selected());
     let clocks = own_batches.clone().flat_map(|batch| totals(trace, batch)).map(|total| total.key.clock());
     let clock = clocks.min().unwrap_or(Clock::Host);
-    let mut path =
-        RequestPath { entry: entry.cloned(), chunks: Vec::new(), clock, alone_ms: 0.0, shared_ms: 0.0 };
+    let mut path = RequestPath { entry: None, chunks: Vec::new(), clock, alone_ms: 0.0, shared_ms: 0.0 };
     for batch in own_batches {
         let chunk = batch.chunk();
         let Some((prefix_tokens, new_tokens)) = chunk.followed else { continue };

@@ -39,7 +39,7 @@ impl<'a> Run<'a> {
             ((key.clock(), trace.phase(*key)), Phase { index, split: split(&samples, &waits, *key, own) })
         };
         let phases = samples.phases.iter().enumerate().map(phase).collect();
-        Self { causes: diagnose(trace, batches, &waits).causes, samples, phases }
+        Self { causes: diagnose(trace, batches, &waits).causes(trace), samples, phases }
     }
 
     pub(super) fn side(&self, phase: &Phase) -> Side<'_> {

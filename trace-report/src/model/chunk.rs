@@ -3,16 +3,20 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::names::Name;
 use super::{Evidence, LayerId, PhaseKey};
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Chunk {
     pub(crate) step: u64,
     /// The ids of its members' chunks, which are the same on every rank that ran it. It is empty
     /// for a step that only decodes.
+    #[serde(with = "unshared")]
     pub(crate) identity: Arc<str>,
     /// The ranks that ran it share this, and the identity.
+    #[serde(with = "unshared")]
     pub(crate) members: Arc<[Member]>,
     /// When it opened on the host. 0 if that is not known.
     pub(crate) begin_ns: u64,
@@ -28,6 +32,8 @@ pub(crate) struct Chunk {
     /// Whether `--step`, `--since` and `--until` keep it. No figure may depend on any other, which need not be read.
     pub(crate) is_in_window: bool,
     pub(crate) is_selected: bool,
+    /// Whether it is in memory only for the sake of its neighbours, and is judged in another portion.
+    pub(crate) is_context: bool,
     pub(crate) has_begun: bool,
     pub(crate) has_ended: bool,
     pub(crate) has_failed: bool,
@@ -50,7 +56,7 @@ pub(crate) struct Chunk {
 }
 
 /// How a kernel capture slowed a chunk.
-#[derive(Clone, Copy, PartialEq, Eq, serde::Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Capture {
     Profiled,
@@ -61,6 +67,16 @@ pub(crate) enum Capture {
 impl Chunk {
     pub(crate) fn total(&self) -> Option<&Cost> {
         self.costs.iter().find(|cost| cost.key.is_chunk_total())
+    }
+
+    /// Leaves what is known of a chunk that no filter keeps.
+    pub(crate) fn make_context(&mut self) {
+        self.is_context = true;
+        self.is_in_window = false;
+        self.is_selected = false;
+        self.costs = Box::default();
+        self.collective_calls = Box::default();
+        self.layer_costs = Box::default();
     }
 
     pub(crate) fn is_timed(&self) -> bool {
@@ -82,6 +98,7 @@ impl Chunk {
 }
 
 /// A request that prefills in a chunk.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Member {
     pub(crate) request: Box<str>,
     pub(crate) prefix_tokens: u64,
@@ -89,7 +106,7 @@ pub(crate) struct Member {
 }
 
 /// The work in a batch.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Shape {
     pub(crate) prefill_tokens: f64,
     /// New tokens, decodes included.
@@ -133,7 +150,7 @@ impl Shape {
 }
 
 /// One phase's time in a chunk.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Cost {
     pub(crate) key: PhaseKey,
     pub(crate) count: u32,
@@ -146,7 +163,7 @@ pub(crate) struct Cost {
 }
 
 /// One span's self time.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct LayerCost {
     pub(crate) key: PhaseKey,
     pub(crate) layer: Option<LayerId>,
@@ -154,6 +171,7 @@ pub(crate) struct LayerCost {
 }
 
 /// The innermost span that an error passed through.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Failure {
     pub(crate) key: PhaseKey,
     pub(crate) layer: Option<LayerId>,
@@ -162,6 +180,7 @@ pub(crate) struct Failure {
 }
 
 /// One rank's part in a collective.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct CollectiveCall {
     pub(crate) key: PhaseKey,
     pub(crate) group: Option<Name>,
@@ -174,5 +193,26 @@ impl CollectiveCall {
     /// When the rank arrived.
     pub(crate) fn start_ns(&self) -> u64 {
         self.end_ns.saturating_sub((f64::from(self.ms) * 1e6) as u64)
+    }
+}
+
+/// Each chunk is stored with its own copy of what it shares.
+mod unshared {
+    use std::sync::Arc;
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub(super) fn serialize<T: Serialize + ?Sized, S: Serializer>(
+        value: &Arc<T>,
+        out: S,
+    ) -> Result<S::Ok, S::Error> {
+        T::serialize(value, out)
+    }
+
+    pub(super) fn deserialize<'de, T: ?Sized, D: Deserializer<'de>>(input: D) -> Result<Arc<T>, D::Error>
+    where
+        Box<T>: Deserialize<'de>,
+    {
+        Box::<T>::deserialize(input).map(Arc::from)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use trace_runtime::__private::schema::group;
 use trace_runtime::RequestEvent;
 
@@ -109,17 +109,21 @@ pub(crate) struct Card {
     pub(crate) name: String,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct RequestRow {
     pub(crate) request: Box<str>,
     /// `None` for an event of a later release.
-    #[serde(deserialize_with = "known_event")]
+    #[serde(serialize_with = "event_name", deserialize_with = "known_event")]
     pub(crate) state: Option<RequestEvent>,
     pub(crate) host_start_ns: u64,
     pub(crate) prompt_tokens: Option<u64>,
     pub(crate) cached_tokens: Option<u64>,
     #[serde(default)]
     pub(crate) aliases: Box<[Box<str>]>,
+}
+
+fn event_name<S: Serializer>(state: &Option<RequestEvent>, out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_str(state.map_or("", RequestEvent::name))
 }
 
 fn known_event<'de, D: Deserializer<'de>>(state: D) -> Result<Option<RequestEvent>, D::Error> {

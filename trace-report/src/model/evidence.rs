@@ -1,9 +1,9 @@
 //! What a `trace.chunk` row says went on in a chunk, and before it.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// A figure that the row lacks is 0, unless it matters that it was not measured.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Evidence {
     pub(crate) cpu_ms: Option<f32>,

@@ -8,11 +8,13 @@ pub(crate) mod control;
 mod damage;
 mod evidence;
 pub(crate) mod filter;
+mod inventory;
 pub(crate) mod last_seen;
 pub(crate) mod names;
 mod phase;
 pub(crate) mod plans;
 mod recording;
+mod span_times;
 pub(crate) mod time;
 
 use std::collections::BTreeSet;
@@ -25,10 +27,12 @@ use trace_runtime::__private::schema::phase::is_collective;
 pub(crate) use chunk::{Capture, Chunk, CollectiveCall, Cost, Failure, LayerCost, Member, Shape};
 pub(crate) use damage::{Damage, DamageKind, Line};
 pub(crate) use evidence::Evidence;
+pub(crate) use inventory::{Inventory, Page, include};
 pub use phase::{Clock, Layer};
 pub(crate) use phase::{LayerId, PhaseKey, PhaseStats, SizeStats};
 pub(crate) use recording::{LineRange, Outcome, Recording, StatsByPhase, Unread};
 
+use crate::memory::Reservation;
 use crate::source::Source;
 use filter::Filter;
 use names::Names;
@@ -52,6 +56,10 @@ pub struct Trace {
     pub(crate) files: Arc<[PathBuf]>,
     pub(crate) names: Arc<Names>,
     pub(crate) filter: Filter,
+    /// A request that starts outside these Unix times is explained with another portion of the trace.
+    pub(crate) own_ns: Range<u64>,
+    /// What its analysis will take.
+    pub(crate) reservation: Reservation,
 }
 
 impl Trace {
@@ -77,7 +85,7 @@ impl Trace {
     }
 
     pub(crate) fn has_request_rows(&self) -> bool {
-        self.all_recordings().any(|recording| !recording.requests.is_empty())
+        self.all_recordings().any(Recording::has_request_rows)
     }
 
     /// The recordings of the ranks that the filter keeps.

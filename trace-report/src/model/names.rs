@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::{Mutex, PoisonError};
 
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 use trace_runtime::__private::request_hash;
 use trace_runtime::__private::schema::phase;
 
@@ -12,7 +13,7 @@ pub(crate) const MAX_NAMES: usize = 50_000;
 const MAX_NAME_BYTES: usize = 1024;
 
 /// Numbers depend on which thread met a name first, so nothing may be ordered by them.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Name(pub(crate) u32);
 
 impl Name {

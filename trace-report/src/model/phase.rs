@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::names::Name;
+use super::span_times::SpanTimes;
 
 /// What measured a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -36,7 +37,7 @@ impl fmt::Display for Layer {
 }
 
 /// A [`Layer`] whose name is interned.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum LayerId {
     Number(i32),
     Name(Name),
@@ -54,7 +55,7 @@ impl std::hash::Hash for LayerId {
 }
 
 /// A phase on one clock. Times with different keys are never added up.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct PhaseKey(u32);
 
 impl PhaseKey {
@@ -88,7 +89,7 @@ impl PhaseKey {
 /// The selected spans of one phase, clock and layer.
 #[derive(Default)]
 pub(crate) struct PhaseStats {
-    pub(crate) times: Vec<f64>,
+    pub(crate) times: SpanTimes,
     pub(crate) failed: usize,
     pub(crate) total_ms: f64,
     pub(crate) self_ms: f64,

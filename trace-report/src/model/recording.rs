@@ -5,14 +5,13 @@ use std::ops::{Range, RangeInclusive};
 
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
-use trace_runtime::RequestEvent;
 
 use super::control::{Close, Engine, Gap, Open, RequestRow};
 use super::last_seen::LastSeen;
 use super::names::Name;
 use super::plans::Plans;
 use super::time::timestamp;
-use super::{Chunk, Failure, LayerId, PhaseKey, PhaseStats, SizeStats};
+use super::{Chunk, Failure, Inventory, LayerId, PhaseKey, PhaseStats, SizeStats};
 
 pub(crate) type StatsByPhase = HashMap<(PhaseKey, Option<LayerId>), PhaseStats>;
 
@@ -45,9 +44,8 @@ pub(crate) struct Recording {
     pub(crate) engine: Option<Engine>,
     /// The names of the GPUs that timed its spans.
     pub(crate) cards: BTreeSet<String>,
+    pub(crate) inventory: Inventory,
     pub(crate) requests: Vec<RequestRow>,
-    /// The events that some of those rows have.
-    pub(crate) request_events: Vec<RequestEvent>,
     pub(crate) span_count: u64,
     /// The host time of the longest span that has no step.
     pub(crate) longest_loose_span_ns: u64,
@@ -131,6 +129,10 @@ impl Recording {
         host_ns.wrapping_add(self.unix_offset_ns.unwrap_or(0))
     }
 
+    pub(crate) fn has_request_rows(&self) -> bool {
+        self.inventory.request_rows > 0
+    }
+
     pub(crate) fn is_partly_read(&self) -> bool {
         !self.unread.is_empty()
     }
@@ -158,15 +160,12 @@ impl Recording {
 
     /// A rank's first chunk loads kernels and fills caches.
     pub(crate) fn is_first(&self, chunk: &Chunk) -> bool {
-        let first_step =
-            self.chunks.first().into_iter().chain(self.unsampled.first()).map(|first| first.step).min();
-        !self.has_expired_segments() && first_step == Some(chunk.step)
+        !self.has_expired_segments() && self.inventory.first_step == Some(chunk.step)
     }
 
     /// Whether the step comes before the first chunk that is known to be here whole.
     pub(crate) fn began_in_expired_segment(&self, step: u64) -> bool {
-        let first_whole = || self.chunks.iter().find(|chunk| chunk.has_begin_and_end());
-        self.has_expired_segments() && first_whole().is_none_or(|first| step < first.step)
+        self.has_expired_segments() && self.inventory.first_whole_step.is_none_or(|first| step < first)
     }
 
     /// Whether it has a reason to lack this step.

@@ -105,10 +105,6 @@ pub(super) fn aggregate(
 
 #[inline]
 fn add_span(stats: &mut PhaseStats, span: &Span, total_ms: f64, self_ms: f64) {
-    // Doubling would waste as much memory as the times take.
-    if stats.times.len() == stats.times.capacity() {
-        stats.times.reserve_exact(4 + stats.times.len() / 4);
-    }
     stats.times.push(span.ms);
     stats.failed += usize::from(span.failed);
     stats.total_ms += total_ms;

@@ -9,7 +9,6 @@ use trace_runtime::__private::{FlightSnapshot, Gauge};
 
 use crate::error::ReadError;
 use crate::model::control::Open;
-use crate::model::filter::Filter;
 use crate::model::last_seen::LastSeen;
 use crate::model::time::Window;
 use crate::model::{Damage, Outcome, Recording};
@@ -54,7 +53,6 @@ pub(super) fn choose(
     mut recordings: Vec<Recording>,
     damage: &[Damage],
     wanted: Wanted<'_>,
-    filter: &Filter,
     inputs: &Inputs<'_>,
 ) -> Result<Vec<OneRun>, ReadError> {
     recordings.sort_by_key(|recording| recording.written_rank.is_none());
@@ -90,7 +88,7 @@ pub(super) fn choose(
     }
     let rankless = rankless.into_iter().map(|(run, one)| OneRun { run, ..one });
 
-    let mut runs = keep_wanted(runs, rankless.collect(), &launches, wanted, filter)?;
+    let mut runs = keep_wanted(runs, rankless.collect(), &launches, wanted)?;
     for run in &mut runs {
         let start_ns = run.number.map(|number| launches[number - 1].first().open.unix_ns);
         let own_files = files_of(run.recordings.iter().chain(&run.front_ends));
@@ -139,7 +137,6 @@ fn keep_wanted(
     rankless: Vec<OneRun>,
     launches: &[Launch<'_>],
     wanted: Wanted<'_>,
-    filter: &Filter,
 ) -> Result<Vec<OneRun>, ReadError> {
     if launches.is_empty() {
         return keep_named(rankless, wanted);
@@ -158,8 +155,8 @@ fn keep_wanted(
         }
     }
     // A request that is followed says which launch is meant.
-    if is_a_name && candidates.iter().any(|&index| runs[index].has_followed(filter)) {
-        candidates.retain(|&index| runs[index].has_followed(filter));
+    if is_a_name && candidates.iter().any(|&index| runs[index].has_followed()) {
+        candidates.retain(|&index| runs[index].has_followed());
     }
     let index = choice::choose_among(launches, &candidates, wanted.run)?;
     Ok(vec![runs.swap_remove(index)])
@@ -178,12 +175,8 @@ fn keep_named(mut runs: Vec<OneRun>, wanted: Wanted<'_>) -> Result<Vec<OneRun>, 
 }
 
 impl OneRun {
-    fn has_followed(&self, filter: &Filter) -> bool {
-        let Some(followed) = filter.followed(&self.run) else { return false };
-        self.recordings.iter().chain(&self.front_ends).any(|recording| {
-            recording.chunks.iter().any(|chunk| chunk.followed.is_some())
-                || recording.requests.iter().any(|row| followed.is_in(row))
-        })
+    fn has_followed(&self) -> bool {
+        self.recordings.iter().chain(&self.front_ends).any(|recording| recording.inventory.has_followed)
     }
 }
 

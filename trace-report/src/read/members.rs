@@ -10,7 +10,10 @@ use crate::row::{Batch, identity};
 
 /// Each batch's identity and members, which are kept once for all the ranks that ran it.
 #[derive(Default)]
-pub(super) struct Members(HashMap<Arc<str>, Arc<[Member]>>);
+pub(super) struct Members {
+    by_identity: HashMap<Arc<str>, Arc<[Member]>>,
+    count: u64,
+}
 
 impl Members {
     pub(super) fn describe(&mut self, chunk: &mut Chunk, batch: &Batch, followed: Option<&Followed>) {
@@ -26,9 +29,29 @@ impl Members {
         }
     }
 
+    /// For a chunk that comes with its own copy.
+    pub(super) fn share(&mut self, chunk: &mut Chunk) {
+        match self.by_identity.get_key_value(&chunk.identity) {
+            Some((identity, members)) => {
+                (chunk.identity, chunk.members) = (identity.clone(), members.clone())
+            }
+            None => self.insert(chunk.identity.clone(), chunk.members.clone()),
+        }
+    }
+
+    /// Of all the batches.
+    pub(super) fn count(&self) -> u64 {
+        self.count
+    }
+
+    fn insert(&mut self, identity: Arc<str>, members: Arc<[Member]>) {
+        self.count += members.len() as u64;
+        self.by_identity.insert(identity, members);
+    }
+
     fn intern(&mut self, batch: &Batch) -> (Arc<str>, Arc<[Member]>) {
         let identity = identity(&batch.members);
-        if let Some((identity, members)) = self.0.get_key_value(&*identity) {
+        if let Some((identity, members)) = self.by_identity.get_key_value(&*identity) {
             return (identity.clone(), members.clone());
         }
         let identity: Arc<str> = identity.into();
@@ -38,7 +61,7 @@ impl Members {
             new_tokens: member.new_tokens,
         });
         let members: Arc<[_]> = members.collect();
-        self.0.insert(identity.clone(), members.clone());
+        self.insert(identity.clone(), members.clone());
         (identity, members)
     }
 }

@@ -1,9 +1,11 @@
 //! The parts into which a file is divided for reading.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
+use std::path::PathBuf;
 
 use crate::model::Unread;
-use crate::source::WHOLE_FILE;
+use crate::source::{Source, WHOLE_FILE, in_parallel};
 
 pub(super) enum Piece {
     /// These bytes of the file, which are whole lines.
@@ -21,4 +23,17 @@ impl Piece {
             Self::Skipped { unread, .. } => unread.bytes,
         }
     }
+}
+
+/// How many stored bytes are to be read, if that can be known. A file that has no pieces is read whole.
+pub(super) fn bytes_to_read(
+    source: &dyn Source,
+    files: &[PathBuf],
+    pieces: &BTreeMap<usize, Vec<Piece>>,
+) -> Option<u64> {
+    let length = |file: &PathBuf| {
+        source.is_file(file).then(|| source.range(file, 0..1).ok())?.map(|part| part.file_length)
+    };
+    let all_bytes = in_parallel(files, length).into_iter().sum::<Option<u64>>()?;
+    Some(all_bytes.saturating_sub(pieces.values().flatten().map(Piece::skipped_bytes).sum()))
 }

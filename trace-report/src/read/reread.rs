@@ -5,6 +5,7 @@ use std::io;
 use trace_runtime::__private::schema::key;
 
 use crate::model::{LineRange, Recording, Trace};
+use crate::progress::Meter;
 use crate::row::json::{self, Object};
 use crate::source::{Blocks, lines};
 
@@ -14,8 +15,12 @@ pub(crate) fn for_each_row(
     recording: &Recording,
     mut visit: impl FnMut(Object) -> io::Result<()>,
 ) -> io::Result<()> {
+    let all_lines =
+        || Some(recording.line_ranges.iter().map(|range| range.lines.clone().count() as u64).sum());
+    let meter = Meter::start(format!("exporting rank {}", recording.rank), all_lines);
     for range in &recording.line_ranges {
         for_each_line(trace, range, |line| {
+            meter.advance(1);
             // A line that cannot be read is among the problems already.
             let Ok(mut row) = json::object(line) else { return Ok(()) };
             if row.get(key::RANK).and_then(|rank| rank.as_u64()) != recording.written_rank.map(u64::from) {
@@ -38,7 +43,7 @@ fn for_each_line(
         let cause = "an export reads it twice, and it is a pipe or has just expired; export from a copy";
         return Err(io::Error::other(format!("{}: {cause}", file.display())));
     }
-    let mut blocks = Blocks::open_part(&*trace.source, file, range.bytes.clone())?;
+    let mut blocks = Blocks::open_part(&*trace.source, file, range.bytes.clone(), &Meter::default())?;
     let mut block = Vec::new();
     let mut number = 0;
     while number < *range.lines.end() && blocks.next_into(&mut block) {

@@ -9,14 +9,18 @@ use std::sync::{Mutex, PoisonError};
 
 use trace_runtime::__private::schema::key;
 
+use super::footprint::Footprint;
 use super::gather::{Gatherer, Shared};
+use super::long::Spool;
 use super::pieces::Piece;
 use super::scan::scan;
 use crate::error::{ReadError, unreadable};
+use crate::memory::Reservation;
 use crate::model::control::{DEFAULT_RUN, Identity, Open};
 use crate::model::filter::Filter;
 use crate::model::names::{Name, Names};
 use crate::model::{Damage, DamageKind, Line, LineRange, Recording};
+use crate::progress::Meter;
 use crate::row::{Body, Fault, Row, missing};
 use crate::source::{Blocks, Source, WHOLE_FILE};
 
@@ -29,6 +33,14 @@ struct Route {
     run: Option<Name>,
     /// The rows are those of a segment that was already read.
     is_copy: bool,
+}
+
+pub(super) struct Found {
+    pub(super) recordings: Vec<Recording>,
+    /// What was wrong with the files.
+    pub(super) damage: Vec<Damage>,
+    /// The memory that their analysis will take.
+    pub(super) reservation: Reservation,
 }
 
 /// What is wrong with the file being read.
@@ -48,11 +60,12 @@ pub(super) struct Router<'a> {
     /// The part of the file that is being read.
     bytes: Range<u64>,
     shared: Shared,
+    footprint: Footprint<'a>,
     damage: Vec<Damage>,
 }
 
 impl<'a> Router<'a> {
-    pub(super) fn new(filter: &'a Filter, names: &'a Mutex<Names>) -> Self {
+    pub(super) fn new(filter: &'a Filter, names: &'a Mutex<Names>, spool: Option<&'a mut Spool>) -> Self {
         Self {
             filter,
             names,
@@ -61,6 +74,7 @@ impl<'a> Router<'a> {
             routes: foldhash::HashMap::default(),
             bytes: WHOLE_FILE,
             shared: Shared::default(),
+            footprint: Footprint::new(spool),
             damage: Vec::new(),
         }
     }
@@ -71,13 +85,15 @@ impl<'a> Router<'a> {
         file: usize,
         path: &Path,
         pieces: Vec<Piece>,
+        meter: &Meter,
     ) -> Result<(), ReadError> {
         self.routes.clear();
         let mut faults = Faults::default();
         for piece in pieces {
             match piece {
                 Piece::Rows(bytes) => {
-                    let blocks = Blocks::open_part(source, path, bytes.clone()).map_err(unreadable(path))?;
+                    let blocks =
+                        Blocks::open_part(source, path, bytes.clone(), meter).map_err(unreadable(path))?;
                     self.read_lines(file, path, bytes, blocks, &mut faults)?;
                 }
                 Piece::Skipped { state_rows, unread } => {
@@ -123,6 +139,7 @@ impl<'a> Router<'a> {
                 Ok(None) => None,
                 Err(fault) => Some(fault.clone()),
             };
+            self.footprint.note_row(&mut self.gatherers, &mut self.shared)?;
             let line = Line { number, from_byte };
             let kind = match fault {
                 None => return Ok(()),
@@ -207,9 +224,12 @@ impl<'a> Router<'a> {
         Ok(route)
     }
 
-    /// The recordings, and what was wrong with the files.
-    pub(super) fn finish(mut self) -> (Vec<Recording>, Vec<Damage>) {
+    pub(super) fn finish(mut self) -> Found {
         let recordings = self.gatherers.into_iter().map(|gatherer| gatherer.finish(&mut self.shared));
-        (recordings.collect(), self.damage)
+        Found {
+            recordings: recordings.collect(),
+            damage: self.damage,
+            reservation: self.footprint.reservation,
+        }
     }
 }

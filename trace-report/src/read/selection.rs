@@ -13,19 +13,17 @@ pub(crate) const NO_SUCH_REQUEST: &str = "no chunk has that request, and no requ
 /// The cause and the fix, if the filter keeps nothing.
 pub(super) fn why_empty(trace: &Trace) -> Option<String> {
     let filter = &trace.filter;
-    let chunks = trace.recordings.iter().flat_map(|recording| &recording.chunks);
+    let inventories = trace.all_recordings().map(|recording| &recording.inventory);
     let mut keys = trace.selected().flat_map(|recording| recording.phase_stats.keys()).map(|&(key, _)| key);
-    if let Some(followed) = filter.followed(&trace.run)
-        && chunks.clone().all(|chunk| chunk.followed.is_none())
-        && !trace.all_recordings().flat_map(|recording| &recording.requests).any(|row| followed.is_in(row))
-    {
-        return Some(NO_SUCH_REQUEST.into());
+    if filter.request.is_some() && !inventories.clone().any(|inventory| inventory.has_followed) {
+        let window = if trace.is_partly_read() { "near the chosen steps or times, " } else { "" };
+        return Some(format!("{window}{NO_SUCH_REQUEST}"));
     }
     if !filter.window.is_all_time()
         && trace.all_recordings().all(|recording| recording.phase_stats.is_empty())
     {
         let times = trace.all_recordings().flat_map(times_of_work);
-        if !times.clone().any(|time| filter.window.contains(Some(time))) {
+        if !inventories.clone().any(|inventory| inventory.has_work_in_window) {
             let work = match times.clone().min().zip(times.max()) {
                 Some((first, last)) => {
                     format!("it has work from {} to {}", local_time(first), local_time(last))
@@ -40,9 +38,9 @@ pub(super) fn why_empty(trace: &Trace) -> Option<String> {
     }
     let limits_steps = !filter.steps.is_empty() || filter.skip_warmup > 0;
     if limits_steps && keys.clone().next().is_none() {
-        let steps = chunks.map(|chunk| chunk.step);
-        let first = steps.clone().min().unwrap_or(0);
-        let last = steps.max().unwrap_or(0);
+        let steps = inventories.filter_map(|inventory| inventory.sampled_steps.as_ref());
+        let first = steps.clone().map(|steps| *steps.start()).min().unwrap_or(0);
+        let last = steps.map(|steps| *steps.end()).max().unwrap_or(0);
         return Some(format!("--step and --skip-warmup leave no span; the steps run from {first} to {last}"));
     }
     if !filter.phases.is_empty() && !keys.any(|key| trace.shows(key)) {
@@ -53,8 +51,8 @@ pub(super) fn why_empty(trace: &Trace) -> Option<String> {
     None
 }
 
+/// The first and the last.
 fn times_of_work(recording: &Recording) -> impl Iterator<Item = Timestamp> + Clone {
-    let chunks = recording.chunks.iter().map(|chunk| chunk.begin_ns);
-    let requests = recording.requests.iter().map(|row| row.host_start_ns);
-    chunks.chain(requests).filter_map(|host_ns| recording.time_of(host_ns))
+    let ends = recording.inventory.work_ns.iter().flat_map(|work_ns| [*work_ns.start(), *work_ns.end()]);
+    ends.filter_map(|host_ns| recording.time_of(host_ns))
 }

@@ -1,32 +1,35 @@
 //! Gathers the answers that `prefill-trace report` shows.
 
+mod chunk_figures;
+mod in_portions;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::Serialize;
 use trace_runtime::__private::schema::phase;
 
-use crate::analysis::batches::AllBatches;
+use crate::analysis::batches::batches;
+use crate::analysis::causes::Cause;
 use crate::analysis::causes::slow_chunks::SlowChunk;
-use crate::analysis::causes::{Cause, diagnose};
-use crate::analysis::collectives::{Collective, Straggler, waits};
-use crate::analysis::cost::limits::{Limit, limits};
-use crate::analysis::cost::samples::Samples;
+use crate::analysis::collectives::{Collective, Straggler};
+use crate::analysis::cost::limits::Limit;
 use crate::analysis::coverage::{Uncovered, uncovered};
-use crate::analysis::growth::{Growth, growth};
+use crate::analysis::growth::Growth;
 use crate::analysis::phases::{HeatCell, LayerPhases, PhaseSummary, PhaseTable, RankPhases, chunk_ms};
 use crate::analysis::prefix::PrefixRange;
 use crate::analysis::problems;
 use crate::analysis::rates::{LaunchBound, Throughput, launch_bound, throughput};
-use crate::analysis::request_path::{RequestPath, request_path};
-use crate::analysis::requests::summary::RequestSummary;
+use crate::analysis::request_path::RequestPath;
+use crate::analysis::requests::summary::{RequestSummary, RequestTally};
 use crate::analysis::requests::{Request, explain};
 use crate::analysis::setup::Setup;
 use crate::model::last_seen::LastSeen;
 use crate::model::plans::Plans;
-use crate::model::{Chunk, Clock, Recording, Trace};
+use crate::model::{Clock, Recording, Trace};
+use chunk_figures::ChunkFigures;
+pub use in_portions::read_report;
 
-const PREFIX_RANGES: usize = 4;
 const SLOWEST_REQUESTS: usize = 5;
 
 /// What a trace shows.
@@ -69,7 +72,7 @@ pub struct Report {
     pub unfit_probes: Vec<String>,
     /// Where the requests' time went, if the trace has request rows.
     pub time_to_first_token: Option<FirstTokens>,
-    /// The overlay's probes that have no row on any rank.
+    /// The overlay's probes that have no row on any rank, in what was read.
     pub never_fired: Vec<String>,
     /// Probes that were reached where they could not be timed.
     pub skipped: Vec<Skipped>,
@@ -103,6 +106,9 @@ pub struct Report {
     pub stragglers: Vec<Straggler>,
     /// The request that the filter follows.
     pub request: Option<RequestPath>,
+    /// Whether rows far from the filter's steps or times were skipped.
+    #[serde(skip)]
+    pub is_partly_read: bool,
     /// Whether the filter keeps every rank.
     #[serde(skip)]
     pub(crate) has_every_rank: bool,
@@ -129,23 +135,34 @@ pub struct Skipped {
     pub reason: String,
 }
 
+fn has_requests(trace: &Trace) -> bool {
+    trace.has_request_rows() || trace.filter.request.is_some()
+}
+
 impl Trace {
     /// Analyses the trace. An incomplete one is analysed as far as it goes.
     pub fn report(&self) -> Report {
-        let all_batches = AllBatches::new(self);
-        let batches = all_batches.sampled();
-        let table = PhaseTable::new(self);
-        let samples = Samples::new(self, batches);
-        let problems = problems::sentences(self, batches);
-        let waits = waits(self, batches);
-        let diagnosis = diagnose(self, &all_batches, &waits);
-        let growing = growth(self, &samples);
-        let chunk_ms = [Clock::Cuda, Clock::Host].into_iter().zip(chunk_ms(self.selected()));
-        let mut requests = Vec::new();
-        if self.has_request_rows() || self.filter.request.is_some() {
-            requests = explain(self, batches, SLOWEST_REQUESTS).requests;
+        let mut chunks = ChunkFigures::default();
+        chunks.add(self);
+        let mut requests = RequestTally::new(SLOWEST_REQUESTS);
+        if has_requests(self) {
+            requests.add(explain(self, &batches(self), SLOWEST_REQUESTS).requests);
         }
-        let (started, ended) = first_and_last_time(self).unzip();
+        self.report_of(chunks, requests)
+    }
+
+    /// This looks at no chunk or request row, since those may not be in memory.
+    fn report_of(&self, chunks: ChunkFigures, requests: RequestTally) -> Report {
+        let table = PhaseTable::new(self);
+        let problems = problems::sentences_with(self, &chunks.disagreements);
+        let chunk_ms = [Clock::Cuda, Clock::Host].into_iter().zip(chunk_ms(self.selected()));
+        let chunk_count = chunks.chunks(self);
+        let (collectives, stragglers) = chunks.waits.into_lists(self);
+        let (growing, limits) = chunks.cost_model.unwrap_or_default();
+        let (summary, slowest) = requests.finish();
+        let request = chunks.request.map(|path| RequestPath { entry: slowest.first().cloned(), ..path });
+        let has_first_tokens = self.has_request_rows() && summary.count > 0;
+        let (started, ended) = chunks.times.unzip();
         let uncovered = uncovered(self);
         Report {
             run: self.run.clone(),
@@ -158,14 +175,11 @@ impl Trace {
             last_seen: self.recordings.iter().filter_map(|recording| recording.last_seen.clone()).collect(),
             ranks: self.ranks().into_iter().filter(|&rank| self.filter.keeps_rank(rank)).collect(),
             ranks_renumbered: self.is_renumbered,
-            chunks: batches.iter().filter(|batch| batch.is_kept(self)).count() + decode_steps(self),
-            causes: diagnosis.causes,
-            judged_chunks: diagnosis.judged_chunks,
+            chunks: chunk_count,
+            causes: chunks.diagnosis.causes(self),
+            judged_chunks: chunks.diagnosis.judged_chunks,
             chunk_ms: chunk_ms.filter(|&(_, ms)| ms > 0.0).collect(),
-            time_to_first_token: (self.has_request_rows() && !requests.is_empty()).then(|| FirstTokens {
-                summary: RequestSummary::new(&requests),
-                slowest: requests.iter().take(SLOWEST_REQUESTS).cloned().collect(),
-            }),
+            time_to_first_token: has_first_tokens.then_some(FirstTokens { summary, slowest }),
             uncovered_percent: uncovered.as_ref().map(|uncovered| uncovered.percent),
             uncovered,
             unfit_probes: unfit_probes(self),
@@ -174,18 +188,19 @@ impl Trace {
             phases: table.phases(),
             by_layer: table.by_layer(),
             by_rank: table.by_rank(),
-            by_prefix: self.by_prefix(PREFIX_RANGES),
+            by_prefix: chunks.prefixes.ranges(self),
             layer_by_rank: table.layer_by_rank(),
             growth: growing.phases,
             growth_may_be_drift: growing.may_be_drift,
-            limits: limits(self, &samples),
-            slow_chunks: diagnosis.slow_chunks,
+            limits,
+            slow_chunks: chunks.diagnosis.slow_chunks,
             launch_bound: launch_bound(self, &table),
             throughput: throughput(self),
             plans: plans(self),
-            collectives: waits.collectives,
-            stragglers: waits.stragglers,
-            request: request_path(self, batches, requests.first()),
+            collectives,
+            stragglers,
+            request,
+            is_partly_read: self.is_partly_read(),
             has_every_rank: self.selected().count() == self.recordings.len(),
         }
     }
@@ -197,33 +212,6 @@ impl Trace {
         };
         !self.recordings.iter().any(has_work) && !self.has_request_rows() && self.omissions().is_empty()
     }
-}
-
-fn first_and_last_time(trace: &Trace) -> Option<(Timestamp, Timestamp)> {
-    let bounds_of = |recording: &Recording, chunks: &[Chunk]| {
-        let mut chunks = chunks.iter().filter(|chunk| chunk.is_selected);
-        let first = chunks.next()?;
-        let last = chunks.next_back().unwrap_or(first);
-        recording.time_of(first.start_ns()).zip(recording.time_of(last.running_ns.end.max(last.begin_ns)))
-    };
-    let bounds = trace
-        .selected()
-        .flat_map(|recording| {
-            [&recording.chunks, &recording.unsampled].map(|chunks| bounds_of(recording, chunks))
-        })
-        .flatten();
-    bounds.reduce(|(start, end), (its_start, its_end)| (start.min(its_start), end.max(its_end)))
-}
-
-/// Steps that only decode have no identity, so each replica counts as many as its busiest rank.
-fn decode_steps(trace: &Trace) -> usize {
-    let only_decodes = |chunk: &&Chunk| chunk.is_selected && chunk.has_begun && !chunk.has_prefill();
-    let mut by_replica = BTreeMap::<_, usize>::new();
-    for recording in trace.selected() {
-        let steps = by_replica.entry(recording.replica()).or_default();
-        *steps = recording.chunks.iter().filter(only_decodes).count().max(*steps);
-    }
-    by_replica.values().sum()
 }
 
 fn never_fired(trace: &Trace) -> Vec<String> {

@@ -8,6 +8,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::Source;
 use super::decompress::decompressed;
+use crate::progress::Meter;
 
 pub(crate) const MAX_LINE_BYTES: usize = 16 << 20;
 pub(crate) const WHOLE_FILE: Range<u64> = 0..u64::MAX;
@@ -27,12 +28,18 @@ impl Blocks {
     }
 
     /// Unless `bytes` is all or none of the file, that must be plain UTF-8.
-    pub(crate) fn open_part(source: &dyn Source, file: &Path, bytes: Range<u64>) -> io::Result<Self> {
-        match bytes {
-            WHOLE_FILE => Self::open(source, file),
-            _ if bytes.is_empty() => Ok(Self::of_text(Vec::new())),
-            _ => Ok(Self::new(source.range(file, bytes)?.bytes)),
-        }
+    pub(crate) fn open_part(
+        source: &dyn Source,
+        file: &Path,
+        bytes: Range<u64>,
+        meter: &Meter,
+    ) -> io::Result<Self> {
+        let stored = match bytes {
+            WHOLE_FILE => source.open(file)?,
+            _ if bytes.is_empty() => Box::new(io::empty()),
+            _ => source.range(file, bytes)?.bytes,
+        };
+        Ok(Self::new(meter.counting(stored)))
     }
 
     pub(crate) fn of_text(text: Vec<u8>) -> Self {

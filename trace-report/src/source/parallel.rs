@@ -3,6 +3,8 @@
 use std::sync::{Mutex, PoisonError};
 use std::thread;
 
+use crate::memory::has_room_for_threads;
+
 const MAX_THREADS: usize = 8;
 
 /// The results are in the order of the items.
@@ -28,6 +30,7 @@ pub(crate) fn in_parallel<T: Send, R: Send>(
 
 /// Runs `work` on this thread, and on others until there are `count`.
 pub(crate) fn on_threads(count: usize, work: impl Fn() + Sync) {
+    let count = if count > 1 && has_room_for_threads() { count } else { 1 };
     thread::scope(|scope| {
         for _ in 1..count {
             // If there is no thread to be had, this one does it all.

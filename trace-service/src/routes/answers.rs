@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
-use trace_report::__private::{STALL_AFTER, read_requests, read_status, read_trace, spelling};
+use trace_report::__private::{STALL_AFTER, read_report, read_requests, read_status, spelling};
 
 use crate::error::{ApiError, ApiResult};
 use crate::node::Node;
@@ -33,7 +33,7 @@ pub(super) async fn report(State(node): State<Arc<Node>>, mut query: Query) -> A
     query.finish()?;
     let shared = node.clone();
     node.read(move |source, paths| {
-        let report = read_trace(source, paths, run.as_deref(), filter)?.report();
+        let report = read_report(source, paths, run.as_deref(), filter)?;
         Ok(Json(shared.presenter.report(&report).map_err(ApiError::internal)?).into_response())
     })
     .await

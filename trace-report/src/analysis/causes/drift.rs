@@ -12,7 +12,7 @@ use crate::statistics::median;
 /// This many chunks at each end of the run show what changed.
 const END_CHUNKS: usize = 16;
 
-pub(super) fn charge(stage: &mut Stage<'_>, ledger: &mut Ledger<'_>) {
+pub(super) fn charge(stage: &mut Stage<'_>, ledger: &mut Ledger) {
     if !stage.id.is_sampled && stage.waits_for_others {
         return;
     }

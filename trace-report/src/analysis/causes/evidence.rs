@@ -24,7 +24,7 @@ const DEVICE_CALL_MS: f64 = 25.0;
 /// A span that waits for its GPU looks dry too. Where this much is always dry, more of it says nothing.
 const MAX_USUAL_DRY_SHARE: f64 = 0.25;
 
-pub(super) fn charge_pauses(stage: &mut Stage<'_>, ledger: &mut Ledger<'_>) {
+pub(super) fn charge_pauses(stage: &mut Stage<'_>, ledger: &mut Ledger) {
     for chunk in &mut stage.chunks {
         for rank in &mut chunk.ranks {
             rank.pause = sure_pause(rank, stage.id.clock);
@@ -96,7 +96,7 @@ fn dry_ms(rank: &RankChunk<'_>) -> f64 {
 }
 
 /// Retries in most chunks leave no chunk to compare with.
-fn charge_constant_retries(stage: &Stage<'_>, ledger: &mut Ledger<'_>) {
+fn charge_constant_retries(stage: &Stage<'_>, ledger: &mut Ledger) {
     let has_retried =
         |rank: &&RankChunk<'_>| rank.part.chunk.evidence.as_ref().is_some_and(|own| own.alloc_retries > 0);
     let retrying = stage.warm_chunks().filter(|(_, chunk)| chunk.ranks.iter().any(|rank| has_retried(&rank)));

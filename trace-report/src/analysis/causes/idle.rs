@@ -21,7 +21,7 @@ pub(super) fn charge(
     batches: &[Batch<'_>],
     timeline: &Timeline<'_>,
     lives: &Lives<'_>,
-    ledger: &mut Ledger<'_>,
+    ledger: &mut Ledger,
 ) {
     let idle_ms = idle_before_each(batches, timeline, lives);
     for stage in stages {

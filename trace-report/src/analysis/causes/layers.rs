@@ -50,7 +50,7 @@ struct Table {
     starts_the_model: bool,
 }
 
-pub(super) fn charge(stages: &[Stage<'_>], ledger: &mut Ledger<'_>) {
+pub(super) fn charge(stages: &[Stage<'_>], ledger: &mut Ledger) {
     let mut by_replica = BTreeMap::<_, Vec<_>>::new();
     for stage in stages.iter().filter(|stage| stage.id.is_sampled) {
         by_replica.entry((stage.id.replica, stage.id.clock)).or_default().push(stage);
@@ -186,7 +186,7 @@ fn share_of_phase<'a>(stage: &Stage<'_>, key: PhaseKey, rows: impl IntoIterator<
 }
 
 /// Whether the stage is slower than the other stages.
-fn charge_slow_stage(stage: &Stage<'_>, index: usize, tables: &[Table], ledger: &mut Ledger<'_>) -> bool {
+fn charge_slow_stage(stage: &Stage<'_>, index: usize, tables: &[Table], ledger: &mut Ledger) -> bool {
     let mut slow = Vec::new();
     for table in tables.iter().filter(|table| table.share_of_layer >= MIN_SHARE_OF_LAYER) {
         let (own, others): (Vec<_>, Vec<_>) = table.rows.iter().partition(|row| row.stage == index);

@@ -3,7 +3,7 @@
 //! Time is explained once. `stage` groups the ranks that did the same work, and `evidence` takes out the pauses that
 //! were measured. What is left of a rank's time is compared with its peers' (`slow_ranks`), and then with that of like
 //! chunks (`throttle`, `drift`, `stalls`). `slow_replicas`, `layers` and `uneven` make the other comparisons, and
-//! `idle`, `recompute` and `failure` need none. Each adds its losses to the `ledger`, which sums them up.
+//! `idle`, `recompute` and `failure` need none. Each adds its losses to the `ledger`, and `tally` sums them up.
 //!
 //! A wait is no rank's own time, so it is never a cause.
 
@@ -21,6 +21,7 @@ mod slow_ranks;
 mod slow_replicas;
 mod stage;
 mod stalls;
+mod tally;
 mod throttle;
 mod uneven;
 
@@ -31,8 +32,10 @@ use super::collectives::Waits;
 use super::requests::life::Lives;
 use super::requests::timeline::Timeline;
 use crate::model::{Clock, Layer, Trace};
+use failure::Failures;
 use ledger::Ledger;
 use slow_chunks::SlowChunk;
+use tally::Tally;
 
 /// What can be wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -99,43 +102,55 @@ pub struct Cause {
     pub inferred: bool,
 }
 
+#[derive(Default)]
 pub(crate) struct Diagnosis {
-    /// The costliest first, after any failure.
-    pub(crate) causes: Vec<Cause>,
+    failures: Failures,
+    tally: Tally,
     /// Those that lost the most time first.
     pub(crate) slow_chunks: Vec<SlowChunk>,
     /// How many chunks had enough like chunks to be judged by.
     pub(crate) judged_chunks: usize,
 }
 
-/// A cause is found by comparing ranks and phases, so the filters on those do not apply.
+/// That of a trace that is all in memory.
 pub(crate) fn diagnose(trace: &Trace, batches: &AllBatches<'_>, waits: &Waits) -> Diagnosis {
-    let mut stages = stage::stages(trace, batches, waits);
-    let mut ledger = Ledger::new(trace, batches, waits, &stages);
-    let mut slow_chunks = Vec::new();
-    for stage in &mut stages {
-        evidence::charge_pauses(stage, &mut ledger);
-        slow_ranks::charge(stage, &mut ledger);
-        stage.learn_usual_times();
-        throttle::charge(stage, &mut ledger);
-        drift::charge(stage, &mut ledger);
-        slow_chunks.extend(stalls::charge(stage, &mut ledger));
-        uneven::charge_phases(stage, &mut ledger);
+    let mut diagnosis = Diagnosis::default();
+    diagnosis.add(trace, batches, waits);
+    diagnosis
+}
+
+impl Diagnosis {
+    /// A cause is found by comparing ranks and phases, so the filters on those do not apply.
+    pub(crate) fn add(&mut self, trace: &Trace, batches: &AllBatches<'_>, waits: &Waits) {
+        let mut stages = stage::stages(trace, batches, waits);
+        let mut ledger = Ledger::new(batches, waits, &stages);
+        let mut slow_chunks = std::mem::take(&mut self.slow_chunks);
+        for stage in &mut stages {
+            evidence::charge_pauses(stage, &mut ledger);
+            slow_ranks::charge(stage, &mut ledger);
+            stage.learn_usual_times();
+            throttle::charge(stage, &mut ledger);
+            drift::charge(stage, &mut ledger);
+            slow_chunks.extend(stalls::charge(stage, &mut ledger));
+            uneven::charge_phases(stage, &mut ledger);
+        }
+        slow_replicas::charge(&mut stages, &mut ledger);
+        uneven::charge_loads(&stages, &mut ledger);
+        layers::charge(&stages, &mut ledger);
+
+        let timeline = Timeline::new(trace, &batches.all);
+        let lives = Lives::new(trace, &timeline);
+        idle::charge(&stages, &batches.all, &timeline, &lives, &mut ledger);
+        recompute::charge(&stages, &batches.all, &lives, &mut ledger);
+
+        self.failures.add(trace, &batches.all);
+        self.tally.add(&ledger);
+        self.slow_chunks = slow_chunks::worst(slow_chunks);
+        self.judged_chunks += stage::judged_batches(&stages);
     }
-    slow_replicas::charge(&mut stages, &mut ledger);
-    uneven::charge_loads(&stages, &mut ledger);
-    layers::charge(&stages, &mut ledger);
 
-    let timeline = Timeline::new(trace, &batches.all);
-    let lives = Lives::new(trace, &timeline);
-    idle::charge(&stages, &batches.all, &timeline, &lives, &mut ledger);
-    recompute::charge(&stages, &batches.all, &lives, &mut ledger);
-
-    let mut causes = Vec::from_iter(failure::first(trace, &batches.all));
-    causes.extend(ledger.into_causes());
-    Diagnosis {
-        causes,
-        slow_chunks: slow_chunks::worst(slow_chunks),
-        judged_chunks: stage::judged_batches(&stages),
+    /// The costliest first, after any failure.
+    pub(crate) fn causes(&self, trace: &Trace) -> Vec<Cause> {
+        self.failures.first(trace).into_iter().chain(self.tally.causes(trace)).collect()
     }
 }

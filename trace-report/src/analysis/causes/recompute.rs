@@ -13,12 +13,7 @@ use crate::analysis::requests::tokens::repeated_in_each;
 /// An id that starts over more often than this is being used again.
 const MAX_RESTARTS: usize = 3;
 
-pub(super) fn charge(
-    stages: &[Stage<'_>],
-    batches: &[Batch<'_>],
-    lives: &Lives<'_>,
-    ledger: &mut Ledger<'_>,
-) {
+pub(super) fn charge(stages: &[Stage<'_>], batches: &[Batch<'_>], lives: &Lives<'_>, ledger: &mut Ledger) {
     let is_inferred = !lives.records(Preempted);
     let is_in_window =
         |life: &Life<'_>| life.pieces.iter().any(|piece| batches[piece.batch].chunk().is_in_window);

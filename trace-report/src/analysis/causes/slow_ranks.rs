@@ -33,7 +33,7 @@ struct Suspect {
     chunks: Range<usize>,
 }
 
-pub(super) fn charge(stage: &mut Stage<'_>, ledger: &mut Ledger<'_>) {
+pub(super) fn charge(stage: &mut Stage<'_>, ledger: &mut Ledger) {
     if !stage.id.is_sampled {
         return;
     }

@@ -21,7 +21,7 @@ const COMPARED_CHUNKS: usize = 100;
 /// Chunks that are further apart than this did not do the same work.
 const MAX_DISTANCE: f64 = 0.25;
 
-pub(super) fn charge(stages: &mut [Stage<'_>], ledger: &mut Ledger<'_>) {
+pub(super) fn charge(stages: &mut [Stage<'_>], ledger: &mut Ledger) {
     for index in 0..stages.len() {
         let stage = &stages[index];
         let others =

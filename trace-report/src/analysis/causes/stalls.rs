@@ -69,7 +69,7 @@ impl Noise {
 }
 
 /// Returns the chunks that were slow for their shape, for any reason.
-pub(super) fn charge(stage: &Stage<'_>, ledger: &mut Ledger<'_>) -> Vec<SlowChunk> {
+pub(super) fn charge(stage: &Stage<'_>, ledger: &mut Ledger) -> Vec<SlowChunk> {
     let transfer_ms =
         |chunk: &StageChunk<'_>| lower_median(chunk.ranks.iter().map(|rank| rank.waits.transfer_ms));
     let with_transfer = stage.warm_chunks().map(|(_, chunk)| chunk.point(transfer_ms(chunk)));

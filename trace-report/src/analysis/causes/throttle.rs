@@ -15,7 +15,7 @@ const MOST_OVER_CLOCK: f64 = 1.5;
 /// NVML's reasons that a healthy card never has: a hardware slowdown, two for heat, and the power brake.
 const FAULT_REASONS: u64 = 0x8 | 0x20 | 0x40 | 0x80;
 
-pub(super) fn charge(stage: &mut Stage<'_>, ledger: &mut Ledger<'_>) {
+pub(super) fn charge(stage: &mut Stage<'_>, ledger: &mut Ledger) {
     for index in 0..stage.chunks.len() {
         let chunk = &stage.chunks[index];
         if chunk.is_warm_up || chunk.ranks.iter().all(|rank| rank.throttled_to.is_none()) {
@@ -45,7 +45,7 @@ pub(super) fn charge(stage: &mut Stage<'_>, ledger: &mut Ledger<'_>) {
 }
 
 /// A fault in most chunks may leave none to compare with.
-fn charge_constant_fault(stage: &Stage<'_>, ledger: &mut Ledger<'_>) {
+fn charge_constant_fault(stage: &Stage<'_>, ledger: &mut Ledger) {
     let has_fault = |rank: &RankChunk<'_>| {
         rank.part.chunk.evidence.as_ref().is_some_and(|evidence| evidence.clock_reasons & FAULT_REASONS != 0)
     };

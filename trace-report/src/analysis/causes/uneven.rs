@@ -39,7 +39,7 @@ impl Spread {
     }
 }
 
-pub(super) fn charge_phases(stage: &Stage<'_>, ledger: &mut Ledger<'_>) {
+pub(super) fn charge_phases(stage: &Stage<'_>, ledger: &mut Ledger) {
     if stage.chunks.iter().all(|chunk| chunk.ranks.len() < 2) {
         return;
     }
@@ -130,7 +130,7 @@ fn main_late_rank(uneven: &[&Spread], delay_ms: f64) -> Option<u32> {
     by_rank.into_iter().find(|(_, ms)| *ms >= ONE_RANK_SHARE * delay_ms).map(|(rank, _)| rank)
 }
 
-pub(super) fn charge_loads(stages: &[Stage<'_>], ledger: &mut Ledger<'_>) {
+pub(super) fn charge_loads(stages: &[Stage<'_>], ledger: &mut Ledger) {
     let mut rounds = BTreeMap::<_, Vec<(&Stage<'_>, &StageChunk<'_>, f64)>>::new();
     for stage in stages {
         for (_, chunk) in stage.warm_chunks() {

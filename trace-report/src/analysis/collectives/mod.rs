@@ -9,16 +9,15 @@
 mod matching;
 mod rounds;
 mod siblings;
-
-use std::collections::BTreeMap;
+mod totals;
 
 use foldhash::HashMap;
 use serde::Serialize;
 
 use super::batches::Batch;
-use crate::model::names::Name;
 use crate::model::{Clock, CollectiveCall, PhaseKey, Trace};
 pub(crate) use matching::{Matching, Participant};
+pub(crate) use totals::WaitTotals;
 
 /// Ranks whose waits differ by less than this share of the longest arrived together.
 const TIE_SHARE: f32 = 0.05;
@@ -66,10 +65,7 @@ pub(crate) struct ChunkWaits {
 }
 
 pub(crate) struct Waits {
-    /// The longest wait first.
-    pub(crate) collectives: Vec<Collective>,
-    /// Worst first.
-    pub(crate) stragglers: Vec<Straggler>,
+    pub(crate) totals: WaitTotals,
     /// By batch and part.
     pub(crate) by_chunk: Vec<Vec<ChunkWaits>>,
     /// By batch and phase, over all ranks.
@@ -87,8 +83,7 @@ pub(crate) fn waits(trace: &Trace, batches: &[Batch<'_>]) -> Waits {
         batches.iter().map(|batch| batch.parts.iter().map(|part| part.own_ms(trace)).collect()).collect();
     let mut tally = Tally {
         trace,
-        collectives: HashMap::default(),
-        stragglers: BTreeMap::new(),
+        totals: WaitTotals::default(),
         by_chunk: batches.iter().map(|batch| vec![ChunkWaits::default(); batch.parts.len()]).collect(),
         wait_ms: HashMap::default(),
     };
@@ -99,20 +94,8 @@ pub(crate) fn waits(trace: &Trace, batches: &[Batch<'_>]) -> Waits {
         tally.add_call(members, has_all_members, |member| own_ms[member.batch][member.index]);
         tally.add_late_starts(members);
     });
-
-    let mut collectives: Vec<_> = tally.collectives.into_values().collect();
-    collectives.retain(|collective| trace.filter.keeps_phase(&collective.phase));
-    collectives.sort_by(|a, b| {
-        b.wait_ms.total_cmp(&a.wait_ms).then((&a.phase, &a.group).cmp(&(&b.phase, &b.group)))
-    });
-    let mut stragglers: Vec<_> = tally.stragglers.into_values().collect();
-    stragglers.sort_by(|a, b| b.caused_wait_ms.total_cmp(&a.caused_wait_ms));
-    // A rank that is late on both clocks keeps the worse entry.
-    let mut listed = foldhash::HashSet::default();
-    stragglers.retain(|straggler| listed.insert(straggler.rank));
     Waits {
-        collectives,
-        stragglers,
+        totals: tally.totals,
         by_chunk: tally.by_chunk,
         wait_ms: tally.wait_ms,
         joins_replicas: matching.may_join_replicas(),
@@ -122,8 +105,7 @@ pub(crate) fn waits(trace: &Trace, batches: &[Batch<'_>]) -> Waits {
 
 struct Tally<'a> {
     trace: &'a Trace,
-    collectives: HashMap<(PhaseKey, Option<Name>), Collective>,
-    stragglers: BTreeMap<(Clock, u32), Straggler>,
+    totals: WaitTotals,
     by_chunk: Vec<Vec<ChunkWaits>>,
     wait_ms: HashMap<(usize, PhaseKey), f64>,
 }
@@ -161,7 +143,7 @@ impl Tally<'_> {
             wait_ms += batch_wait_ms;
         }
 
-        let collective = self.collectives.entry((key, group)).or_insert_with(|| Collective {
+        let collective = self.totals.collectives.entry((key, group)).or_insert_with(|| Collective {
             phase: self.trace.phase(key).into(),
             group: group.map(|group| self.trace.names[group].into()),
             clock,
@@ -175,7 +157,7 @@ impl Tally<'_> {
         if wait_ms > 0.0 {
             let rank = last.part.recording.rank;
             let new = Straggler { rank, caused_wait_ms: 0.0, clock, last_at: 0 };
-            let straggler = self.stragglers.entry((clock, rank)).or_insert(new);
+            let straggler = self.totals.stragglers.entry((clock, rank)).or_insert(new);
             straggler.caused_wait_ms += wait_ms;
             straggler.last_at += 1;
         }

@@ -1,5 +1,6 @@
 //! Everything that makes a trace less than the whole story.
 
+mod disagreements;
 mod wording;
 
 use std::collections::BTreeMap;
@@ -9,6 +10,7 @@ use super::batches::{Batch, batches};
 use crate::model::control::{Gap, Open};
 use crate::model::last_seen::LastSeen;
 use crate::model::{Damage, Outcome, Recording, Trace};
+pub(crate) use disagreements::Disagreements;
 
 const MAX_LISTED_RANKS: usize = 8;
 
@@ -87,7 +89,12 @@ impl Trace {
 
 /// [`Trace::problems`], for a caller that has the batches already.
 pub(crate) fn sentences(trace: &Trace, batches: &[Batch<'_>]) -> Vec<String> {
-    problems(trace, batches).iter().map(Problem::to_string).collect()
+    sentences_with(trace, &Disagreements::of(trace, batches))
+}
+
+/// The same for one that has compared the ranks, a portion at a time.
+pub(crate) fn sentences_with(trace: &Trace, disagreements: &Disagreements) -> Vec<String> {
+    problems(trace, disagreements).iter().map(Problem::to_string).collect()
 }
 
 /// [`Trace::problems`], less those that every rank has while it runs: no end, and a last chunk that is unfinished.
@@ -102,10 +109,11 @@ pub fn lasting_problems(trace: &Trace) -> Vec<String> {
         Problem::Disagreement { rank, .. } => !is_running(rank),
         _ => true,
     };
-    problems(trace, &batches(trace)).iter().filter(is_lasting).map(Problem::to_string).collect()
+    let disagreements = Disagreements::of(trace, &batches(trace));
+    problems(trace, &disagreements).iter().filter(is_lasting).map(Problem::to_string).collect()
 }
 
-fn problems<'a>(trace: &'a Trace, batches: &[Batch<'a>]) -> Vec<Problem<'a>> {
+fn problems<'a>(trace: &'a Trace, disagreements: &'a Disagreements) -> Vec<Problem<'a>> {
     let mut problems: Vec<_> = trace.damage.iter().map(Problem::DamagedFile).collect();
     problems.extend(missing_ranks(trace));
     for recording in &trace.recordings {
@@ -116,7 +124,7 @@ fn problems<'a>(trace: &'a Trace, batches: &[Batch<'a>]) -> Vec<Problem<'a>> {
         let pid = front_end.open.as_ref().and_then(|open| open.pid);
         problems.extend(front_end_holes(front_end).into_iter().map(|hole| Problem::InFrontEnd { pid, hole }));
     }
-    problems.extend(disagreements(trace, batches));
+    problems.extend(disagreements.problems());
     problems.extend(mixed_overlays(trace));
     problems
 }
@@ -131,29 +139,6 @@ fn missing_ranks(trace: &Trace) -> Option<Problem<'_>> {
     }
     let missing = trace.expected_ranks.iter().cloned().flatten().filter(|rank| !ranks.contains(rank));
     Some(Problem::MissingRanks { first: missing.take(MAX_LISTED_RANKS).collect(), count, expected })
-}
-
-fn disagreements<'a>(trace: &Trace, batches: &[Batch<'a>]) -> Vec<Problem<'a>> {
-    let by_rank: Vec<_> = trace.recordings.chunk_by(|a, b| a.rank == b.rank).collect();
-    let mut lacking = BTreeMap::<u32, (usize, &str)>::new();
-    let is_partly_read = trace.is_partly_read();
-    let is_judged = |batch: &Batch<'_>| !is_partly_read || batch.chunk().is_in_window;
-    for batch in batches.iter().filter(|batch| !batch.is_on_every_rank && is_judged(batch)) {
-        let chunk = batch.chunk();
-        let first_member = chunk.identity.split(' ').next().unwrap_or_default();
-        let replica = batch.replica();
-        for recordings in by_rank.iter().filter(|recordings| recordings[0].replica() == replica) {
-            let rank = recordings[0].rank;
-            if !batch.has_rank(rank) && !recordings.iter().any(|recording| recording.omits(chunk.step)) {
-                let (chunks, _) = lacking.entry(rank).or_insert((0, first_member));
-                *chunks += 1;
-            }
-        }
-    }
-    lacking
-        .into_iter()
-        .map(|(rank, (chunks, example))| Problem::Disagreement { rank, chunks, example })
-        .collect()
 }
 
 fn mixed_overlays(trace: &Trace) -> Option<Problem<'_>> {
@@ -186,11 +171,8 @@ fn holes(recording: &Recording) -> Vec<Hole<'_>> {
         }
         (Some(_), Some(_)) => {}
     }
-    let cut = recording.chunks.iter().filter(|chunk| !chunk.has_begin_and_end());
-    let cut = cut.filter(|chunk| chunk.is_in_window || !recording.is_partly_read());
-    let cut = cut.filter(|chunk| !recording.began_in_expired_segment(chunk.step)).count();
-    if cut > 0 {
-        holes.push(Hole::CutChunks(cut));
+    if recording.inventory.cut_chunks > 0 {
+        holes.push(Hole::CutChunks(recording.inventory.cut_chunks));
     }
     holes.extend(missing_request_rows(recording));
     holes
@@ -218,7 +200,7 @@ fn missing_request_rows(recording: &Recording) -> Option<Hole<'_>> {
     }
     let written =
         recording.final_counts()?.pt_request_rows.saturating_sub(recording.open.as_ref()?.pt_request_rows);
-    let found = recording.requests.len() as u64;
+    let found = recording.inventory.request_rows;
     (written != found && !recording.is_partly_read())
         .then_some(Hole::RequestRowCountDiffers { written, found })
 }

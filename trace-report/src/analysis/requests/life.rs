@@ -58,6 +58,11 @@ impl<'a> Lives<'a> {
         for recording in trace.all_recordings() {
             lives.has_lost_rows |= recording.request_rows_lost_at_end > 0
                 || recording.gaps.values().any(|gap| gap.pt_request_rows > 0);
+            for &event in &recording.inventory.request_events {
+                if !lives.records(event) {
+                    lives.recorded_events.push(event);
+                }
+            }
             for row in &recording.requests {
                 let Some(event) = row.state else { continue };
                 // Every rank of a replica may record the same event, and the lowest speaks for all.
@@ -71,9 +76,6 @@ impl<'a> Lives<'a> {
                     timeline.place(recording, row.host_start_ns),
                     Sighting::Row(recording, row, event),
                 ));
-                if !lives.records(event) {
-                    lives.recorded_events.push(event);
-                }
             }
         }
         for (index, batch) in timeline.batches.iter().enumerate() {

@@ -146,6 +146,7 @@ fn is_kept(trace: &Trace, timeline: &Timeline<'_>, life: &Life<'_>, followed: Op
     let is_followed =
         |followed: &Followed| followed.is(life.id) || life.aliases.iter().any(|alias| followed.is(alias));
     is_in_steps
+        && trace.own_ns.contains(&life.start_ns().min(u64::MAX - 1))
         && filter.window.contains(timeline.time_of_day(life.start_ns()))
         && followed.is_none_or(is_followed)
 }

@@ -57,7 +57,7 @@ impl<'a> Timeline<'a> {
                 timeline.offsets_ns.entry(recording.clock()).or_insert(offset_ns);
             }
         }
-        let first_with_requests = trace.all_recordings().find(|recording| !recording.requests.is_empty());
+        let first_with_requests = trace.all_recordings().find(|recording| recording.has_request_rows());
         let home_clock = first_with_requests.or(trace.recordings.first()).and_then(Recording::clock);
         let whole_replicas = whole_replicas(trace);
         for batch in batches {

@@ -5,6 +5,7 @@
 //! `sufficiency` then checks whether the margin was wide enough. If not, the files are read again with a wider one.
 
 mod marks;
+mod requests;
 mod series;
 mod state_rows;
 pub(super) mod sufficiency;

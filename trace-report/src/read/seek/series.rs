@@ -8,6 +8,7 @@ use super::marks::{Mark, Reading, after_first_line, whole_lines};
 use super::state_rows;
 use crate::model::Unread;
 use crate::model::control::Open;
+use crate::progress::Meter;
 use crate::read::pieces::Piece;
 use crate::source::{Blocks, Source};
 
@@ -222,7 +223,9 @@ impl<'a> Series<'a> {
             for gap in gaps.filter(|gap| gap.start < end && *base < gap.end) {
                 let skipped = gap.start.max(*base) - base..gap.end.min(end) - base;
                 let rows = if is_searched && index + 1 == self.segments.len() {
-                    let blocks = Blocks::open_part(self.source, segment.path, skipped.clone()).ok()?;
+                    let blocks =
+                        Blocks::open_part(self.source, segment.path, skipped.clone(), &Meter::default())
+                            .ok()?;
                     state_rows::search(blocks, skipped.start == 0)?
                 } else if skipped.start == 0 {
                     state_rows::search(Blocks::of_text(segment.head.clone()), true)?

@@ -1,16 +1,21 @@
 //! Builds one recording. A chunk's spans are held until all have come, since on a GPU they come in
 //! any order.
 
+mod ending;
+mod own_rows;
+
+use std::ops::RangeInclusive;
+
 use foldhash::HashMap;
 
 use super::aggregate::{Scratch, aggregate};
 use super::detailed::Detailed;
 use super::members::Members;
-use super::{flat, unsampled};
-use crate::model::control::{Gap, Open, RequestRow};
+use super::weight;
+use crate::model::control::Gap;
 use crate::model::filter::{Filter, Followed};
 use crate::model::{Chunk, Recording};
-use crate::row::{Batch, Body, EvidenceRow, Row, Sizes, Span, identity};
+use crate::row::{Batch, Body, Row, Sizes, Span, identity};
 
 /// A chunk whose spans are still coming.
 #[derive(Default)]
@@ -35,7 +40,11 @@ impl Pending {
 #[derive(Default)]
 pub(super) struct Shared {
     scratch: Scratch,
-    members: Members,
+    pub(super) members: Members,
+    /// That of the chunks and request rows in memory, without the members.
+    pub(super) weight: u64,
+    /// Those that wait for the rest of their chunk, or are in none.
+    pub(super) held_spans: u64,
 }
 
 pub(super) struct Gatherer<'a> {
@@ -52,6 +61,9 @@ pub(super) struct Gatherer<'a> {
     flat_steps: HashMap<String, u64>,
     outside_chunks: Vec<Span>,
     detailed: Detailed,
+    chunk_count: u64,
+    /// From the first to the last of the chunks that it has given up.
+    released_steps: Option<RangeInclusive<u64>>,
 }
 
 impl<'a> Gatherer<'a> {
@@ -67,6 +79,8 @@ impl<'a> Gatherer<'a> {
             flat_steps: HashMap::default(),
             outside_chunks: Vec::new(),
             detailed: Detailed::default(),
+            chunk_count: 0,
+            released_steps: None,
         }
     }
 
@@ -80,7 +94,6 @@ impl<'a> Gatherer<'a> {
             }
             _ => self.known_chunk(row),
         };
-        let scratch = &mut shared.scratch;
         if let Body::Open(open) = &row.body {
             self.start_segment(open);
         }
@@ -90,7 +103,7 @@ impl<'a> Gatherer<'a> {
             self.recording.idle = None;
         }
         match (&row.body, chunk) {
-            (Body::Span(span, sizes), _) => self.add_span(chunk, span, sizes, scratch),
+            (Body::Span(span, sizes), _) => self.add_span(chunk, span, sizes, shared),
             (Body::Note(phase, plan), _) => {
                 self.recording.fired.insert(*phase);
                 if let Some(plan) = plan
@@ -102,9 +115,9 @@ impl<'a> Gatherer<'a> {
             (Body::Begin { .. }, Some(index)) => self.recording.chunks[index].has_begun = true,
             (Body::End { spans }, Some(index)) => {
                 self.recording.chunks[index].has_ended = true;
-                self.update_pending(index, scratch, |pending| pending.expected = *spans);
+                self.update_pending(index, shared, |pending| pending.expected = *spans);
             }
-            (Body::Gap(gap), _) => self.add_gap(chunk, gap, scratch),
+            (Body::Gap(gap), _) => self.add_gap(chunk, gap, shared),
             (Body::Close(close), _) => self.recording.close = Some((**close).clone()),
             (Body::Idle(idle), _) if is_last_so_far => self.recording.idle = Some((**idle).clone()),
             (Body::Busy(busy), _) => self.note_time(busy.pt_host_end_ns.unwrap_or(0)),
@@ -116,11 +129,9 @@ impl<'a> Gatherer<'a> {
                     self.recording.pauses.insert((step, *is_paused));
                 }
             }
-            (Body::Request(request), _) => self.add_request(request),
+            (Body::Request(request), _) => self.add_request(request, shared),
             (Body::Engine(engine), _) if is_last_so_far => self.recording.engine = Some((**engine).clone()),
-            (Body::Evidence(evidence), _) => {
-                self.add_evidence(chunk, row.step, evidence, &mut shared.members)
-            }
+            (Body::Evidence(evidence), _) => self.add_evidence(chunk, row.step, evidence, shared),
             (Body::Card(card), _) => {
                 self.recording.cards.insert(card.name.clone());
             }
@@ -149,49 +160,7 @@ impl<'a> Gatherer<'a> {
         self.recording.last_host_ns = self.recording.last_host_ns.max(host_ns);
     }
 
-    fn start_segment(&mut self, open: &Open) {
-        self.segment = open.segment;
-        self.last_segment = self.last_segment.max(open.segment);
-        let recording = &mut self.recording;
-        recording.lost_at_end = recording.lost_at_end.or(open.pt_lost_at_end);
-        recording.request_rows_lost_at_end =
-            open.pt_request_rows_lost.unwrap_or(recording.request_rows_lost_at_end);
-        if recording.open.as_ref().is_none_or(|earliest| open.segment < earliest.segment) {
-            recording.open = Some(open.clone());
-            recording.unix_offset_ns =
-                (open.unix_ns > 0).then(|| open.unix_ns.wrapping_sub(open.host_start_ns));
-        }
-    }
-
-    fn add_request(&mut self, row: &RequestRow) {
-        self.note_time(row.host_start_ns);
-        let recording = &mut self.recording;
-        if let Some(event) = row.state.filter(|event| !recording.request_events.contains(event)) {
-            recording.request_events.push(event);
-        }
-        recording.requests.push(row.clone());
-    }
-
-    fn add_evidence(
-        &mut self,
-        index: Option<usize>,
-        step: Option<u64>,
-        row: &EvidenceRow,
-        members: &mut Members,
-    ) {
-        let evidence = Some(Box::new(row.evidence.clone()));
-        if let Some((total, step)) = row.unsampled.as_ref().zip(step) {
-            let mut chunk = Chunk { evidence, ..self.new_chunk(step, total.host_start_ns) };
-            unsampled::set_total(&mut chunk, total);
-            self.describe(&mut chunk, &total.batch, members);
-            self.note_time(total.host_start_ns);
-            self.recording.unsampled.push(chunk);
-        } else if let Some(index) = index {
-            self.recording.chunks[index].evidence = evidence;
-        }
-    }
-
-    fn add_gap(&mut self, chunk: Option<usize>, gap: &Gap, scratch: &mut Scratch) {
+    fn add_gap(&mut self, chunk: Option<usize>, gap: &Gap, shared: &mut Shared) {
         let sum = self.recording.gaps.entry(gap.reason.clone()).or_default();
         sum.spans = sum.spans.saturating_add(gap.spans);
         sum.pt_notes = sum.pt_notes.saturating_add(gap.pt_notes);
@@ -199,14 +168,12 @@ impl<'a> Gatherer<'a> {
         if let Some(index) = chunk {
             self.recording.chunks[index].is_whole = false;
             let counted = if gap.pt_in_graph { 0 } else { gap.spans };
-            self.update_pending(index, scratch, |pending| {
-                pending.lost = pending.lost.saturating_add(counted)
-            });
+            self.update_pending(index, shared, |pending| pending.lost = pending.lost.saturating_add(counted));
         }
     }
 
     #[inline]
-    fn add_span(&mut self, chunk: Option<usize>, span: &Span, sizes: &Sizes, scratch: &mut Scratch) {
+    fn add_span(&mut self, chunk: Option<usize>, span: &Span, sizes: &Sizes, shared: &mut Shared) {
         let is_selected = self.is_selected(chunk, span.host_start_ns);
         self.note_time(span.host_start_ns);
         let recording = &mut self.recording;
@@ -235,6 +202,7 @@ impl<'a> Gatherer<'a> {
             // A selected span's phase is found among the recording's stats.
             recording.fired.insert(span.key.phase());
         }
+        shared.held_spans += u64::from(is_selected);
         let add = |pending: &mut Pending| {
             pending.seen += u64::from(!span.is_in_graph);
             pending.has_total |= span.key.is_chunk_total();
@@ -243,7 +211,7 @@ impl<'a> Gatherer<'a> {
             }
         };
         let was_pending = match chunk {
-            Some(index) if !span.is_after_chunk => self.update_pending(index, scratch, add),
+            Some(index) if !span.is_after_chunk => self.update_pending(index, shared, add),
             _ => false,
         };
         // This includes a span that another thread started after its chunk had been counted.
@@ -257,24 +225,33 @@ impl<'a> Gatherer<'a> {
     fn update_pending(
         &mut self,
         index: usize,
-        scratch: &mut Scratch,
+        shared: &mut Shared,
         change: impl FnOnce(&mut Pending),
     ) -> bool {
         let Some(pending) = self.pending.get_mut(&index) else { return false };
         change(pending);
         if pending.has_all_spans() && self.recording.chunks[index].has_begun {
-            self.aggregate_chunk(index, scratch);
+            self.aggregate_chunk(index, shared);
         }
         true
     }
 
-    fn aggregate_chunk(&mut self, index: usize, scratch: &mut Scratch) {
+    fn aggregate_chunk(&mut self, index: usize, shared: &mut Shared) {
         let Some(mut pending) = self.pending.remove(&index) else { return };
-        let is_detailed = self.detailed.admits(index, &mut self.recording.chunks);
+        let sample = self.recording.open.as_ref().and_then(|open| open.sample).unwrap_or(1.0);
         let chunk = &mut self.recording.chunks[index];
+        let is_detailed = self.detailed.is_candidate(chunk, sample);
         chunk.awaits_rows = !pending.has_all_spans();
         chunk.is_whole &= pending.expected.is_none_or(|expected| expected <= pending.seen);
-        aggregate(&mut pending.spans, &mut self.recording.phase_stats, chunk, is_detailed, scratch);
+        aggregate(
+            &mut pending.spans,
+            &mut self.recording.phase_stats,
+            chunk,
+            is_detailed,
+            &mut shared.scratch,
+        );
+        shared.held_spans -= pending.spans.len() as u64;
+        shared.weight += weight::of_chunk(chunk);
     }
 
     /// The index of the row's chunk, if it is in one.
@@ -286,11 +263,11 @@ impl<'a> Gatherer<'a> {
             self.recording.unix_offset_ns.get_or_insert(unix_ns.wrapping_sub(row.body.host_start_ns()));
         }
         let step = row.step.or_else(|| self.flat_step(row.batch.as_ref()?))?;
-        let index = self
-            .index_of_step
-            .get(&step)
-            .copied()
-            .unwrap_or_else(|| self.add_chunk(step, row.body.host_start_ns()));
+        let index = match self.index_of_step.get(&step) {
+            Some(&index) => index,
+            None if self.was_released(step) => return None,
+            None => self.add_chunk(step, row.body.host_start_ns()),
+        };
         if let Some(batch) = &row.batch
             && (matches!(row.body, Body::Begin { .. }) || !self.recording.chunks[index].has_prefill())
         {
@@ -314,6 +291,9 @@ impl<'a> Gatherer<'a> {
     fn add_chunk(&mut self, step: u64, begin_ns: u64) -> usize {
         let index = self.recording.chunks.len();
         self.recording.chunks.push(self.new_chunk(step, begin_ns));
+        let is_in_window = self.is_in_window(begin_ns);
+        self.recording.inventory.add_work(begin_ns, is_in_window);
+        self.chunk_count += 1;
         self.index_of_step.insert(step, index);
         self.pending.insert(index, Pending::default());
         index
@@ -321,10 +301,9 @@ impl<'a> Gatherer<'a> {
 
     fn new_chunk(&self, step: u64, begin_ns: u64) -> Chunk {
         let filter = self.filter;
-        let earlier_chunks = (self.recording.chunks.len() + self.recording.unsampled.len()) as u64;
         // If rows have expired or were skipped, the first chunks here are not the rank's first.
         let has_all_earlier = self.segment == 0 && !self.recording.is_partly_read();
-        let is_warmup = earlier_chunks < filter.skip_warmup && has_all_earlier;
+        let is_warmup = self.chunk_count < filter.skip_warmup && has_all_earlier;
         // On a GPU an unsampled chunk's row may come after later chunks have begun.
         let is_in_steps = !is_warmup && step >= filter.skip_warmup && filter.keeps_step(step);
         let is_in_window = filter.keeps_step(step) && self.is_in_window(begin_ns);
@@ -337,27 +316,5 @@ impl<'a> Gatherer<'a> {
         if chunk.followed.is_some() {
             chunk.is_selected = chunk.is_in_steps && chunk.is_in_window;
         }
-    }
-
-    pub(super) fn finish(mut self, shared: &mut Shared) -> Recording {
-        let scratch = &mut shared.scratch;
-        for index in 0..self.recording.chunks.len() {
-            self.aggregate_chunk(index, scratch);
-        }
-        let mut recording = self.recording;
-        let mut outside = Chunk::default();
-        aggregate(&mut self.outside_chunks, &mut recording.phase_stats, &mut outside, false, scratch);
-        recording.failure = outside.failure;
-        recording.fired.extend(recording.phase_stats.keys().map(|(key, _)| key.phase()));
-        recording.chunks.sort_by_key(|chunk| chunk.step);
-        recording.unsampled.sort_by_key(|chunk| chunk.step);
-        if recording.open.is_none() {
-            flat::assume_unwritten_bounds(&mut recording.chunks);
-            flat::mark_chunks_with_missing_events(&mut recording);
-        }
-        for chunk in &mut recording.chunks {
-            chunk.is_whole &= chunk.has_begin_and_end();
-        }
-        recording
     }
 }
