@@ -75,13 +75,16 @@ def median(rounds: Rounds, name: str, figure: str) -> float:
     return statistics.median(each[name][figure] for each in rounds)
 
 
-def show_ratio(what: str, rounds: Rounds, figure: str, peer: str, ours: str = "ours") -> None:
+def show_ratio(
+    what: str, rounds: Rounds, figure: str, peer: str, ours: str = "ours", digits: int = 2
+) -> None:
     """The median of the rounds' own ratios, since the machine's speed changes between rounds."""
     ratios = [each[ours][figure] / each[peer][figure] for each in rounds]
     values = (
         f"{median(rounds, ours, figure):,.2f} against {median(rounds, peer, figure):,.2f} {figure} ({peer})"
     )
-    show(what, f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f}); {values}")
+    spread = f"{min(ratios):.{digits}f} to {max(ratios):.{digits}f}"
+    show(what, f"{statistics.median(ratios):.{digits}f}x ({spread}); {values}")
 
 
 def show(what: str, result: str) -> None:
