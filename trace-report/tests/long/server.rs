@@ -30,6 +30,8 @@ pub struct Server {
     pub longest_wait_steps: u64,
     /// By how many steps a chunk's GPU spans may be late.
     pub lateness_steps: u64,
+    /// By how many steps all of a chunk's rows may be late, as when several threads write.
+    pub disorder_steps: u64,
     pub sample: f64,
     /// Whether it pauses, skips a probe and describes its engine again, far from any file's start.
     pub changes_state: bool,
@@ -58,6 +60,7 @@ impl Default for Server {
             longest_prompt_chunks: 4,
             longest_wait_steps: 10,
             lateness_steps: 0,
+            disorder_steps: 0,
             sample: 1.0,
             changes_state: false,
             has_loose_spans: false,
@@ -182,7 +185,8 @@ impl Server {
                     r#""host_start_ns":{start_ns},"wall_ms":0.5,"cuda_ms":{ms:.4},"cuda_start_ns":{on_card_ns}"#
                 )
             };
-            let done_ns = start_ns + 2 * MS + random.u64(..=self.lateness_steps) * STEP_NS;
+            let begun_ns = start_ns + random.u64(..=self.disorder_steps) * STEP_NS;
+            let done_ns = begun_ns + 2 * MS + random.u64(..=self.lateness_steps) * STEP_NS;
             let evidence = format!(r#""step":{step},"cpu_ms":0.4,"steps_before":0"#);
             if !is_sampled {
                 rank.unsampled_chunks += 1;
@@ -194,14 +198,14 @@ impl Server {
                 );
                 continue;
             }
-            rank.row(start_ns, "chunk.begin", format!(r#""step":{step},"host_start_ns":{start_ns},{batch}"#));
+            rank.row(begun_ns, "chunk.begin", format!(r#""step":{step},"host_start_ns":{start_ns},{batch}"#));
             let inside = format!(r#""step":{step},"parent":{},"layer":0"#, rank.events + 2);
             rank.span(done_ns, "moe", format!("{inside},{}", times(0.0, moe_ms)));
             let call = times(moe_ms, total_ms - moe_ms);
             rank.span(done_ns, "collective.all_reduce", format!(r#"{inside},{call},"group":"tp""#));
             rank.span(done_ns, "chunk.total", format!(r#""step":{step},{}"#, times(0.0, total_ms)));
             rank.row(done_ns, "trace.chunk", evidence);
-            rank.row(start_ns + MS, "chunk.end", format!(r#""step":{step},"spans":3"#));
+            rank.row(begun_ns + MS, "chunk.end", format!(r#""step":{step},"spans":3"#));
             if self.has_loose_spans && step.is_multiple_of(20) {
                 let wall_ms = random.u64(..60_000);
                 let keys = format!(r#""host_start_ns":{start_ns},"wall_ms":{wall_ms}.0"#);

@@ -117,8 +117,8 @@ fn requests_that_begin_and_end_far_outside_the_window_are_read_whole() {
 }
 
 #[test]
-fn a_prompt_of_many_chunks_is_read_from_its_first() {
-    assert_skips_and_agrees(Server { longest_prompt_chunks: 600, ..Server::default() });
+fn a_prompt_of_many_chunks_is_read_from_its_first_although_threads_write_out_of_order() {
+    assert_skips_and_agrees(Server { longest_prompt_chunks: 600, disorder_steps: 12, ..Server::default() });
 }
 
 #[test]
