@@ -9,6 +9,7 @@ use trace_runtime::__private::schema::{RowKind, key, phase};
 use super::rows::{Selected, for_each_selected};
 use super::stacking::{Slice, stack};
 use super::{alignment, text};
+use crate::memory::Reservation;
 use crate::model::{Chunk, Trace};
 use crate::row::MAX_MS;
 use crate::row::json::Object;
@@ -114,6 +115,8 @@ fn readable(json: &str) -> String {
 fn gather(trace: &Trace) -> io::Result<BTreeMap<(usize, Track), Vec<Slice>>> {
     let offsets = alignment::offsets_ns(trace);
     let mut tracks = BTreeMap::<_, Vec<_>>::new();
+    let mut reservation = Reservation::default();
+    let mut slices = 0u64;
     for_each_selected(trace, |Selected { index, chunk, phase, kind, row, .. }| {
         // A chunk's fields may be named like a span's times.
         if kind != RowKind::Span {
@@ -127,6 +130,11 @@ fn gather(trace: &Trace) -> io::Result<BTreeMap<(usize, Track), Vec<Slice>>> {
             let end_ns = start_ns + (ms * 1e6).round() as i128;
             let details = format!(r#""cat":"{category}","name":{name},"args":{args}"#);
             tracks.entry((index, track)).or_default().push(Slice { start_ns, end_ns, details, lane: 0 });
+            slices += 1;
+            if slices.is_multiple_of(10_000) {
+                // A track's list may double, and sorting it takes as much again.
+                reservation.set(2 * slices * size_of::<Slice>() as u64).map_err(io::Error::other)?;
+            }
         }
         Ok(())
     })?;
