@@ -31,6 +31,8 @@ BENCHMARKS = {
     "serve": service.following,
     "remote": service.report,
     "hosts": service.watch,
+    "window": reading.window,
+    "memory": reading.memory,
     "scan": reading.scan,
     "predict": engines.predict,
     "same": engines.same,
