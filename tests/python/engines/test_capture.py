@@ -5,7 +5,7 @@ import time
 
 import pytest
 from capturing import Capture, kernels, outcomes
-from support import rows_in
+from support import command, rows_in
 from workers import Host, eventually
 
 ENGINE = """
@@ -87,6 +87,44 @@ def test_every_rank_lists_operators_under_our_phases_and_marks_those_chunks(job)
     assert job.ask("fit")["captured_chunks"] == 3
     said = "every rank: a kernel capture profiled 2 chunk(s) and held up 1"
     assert said in " ".join(job.ask("report")["omissions"])
+
+
+def test_an_engine_that_goes_idle_midway_keeps_what_it_has(job):
+    earlier = set(job.traces.glob("captures/*/*.json"))
+    running = Capture(job.traces, "--chunks=100")
+
+    def has_both_ranks():
+        do(job, "step()")
+        return len({file.name[:5] for file in set(job.traces.glob("captures/*/*.json")) - earlier}) == 2
+
+    eventually(has_both_ranks)
+    running.process.terminate()
+    text = running.text()
+    assert "Fewer than 100 chunks were captured" in text
+    assert "The costliest operators" in command(*text.splitlines()[-1].split()).stdout
+
+
+def test_ctrl_c_while_a_profile_is_saved_reaches_the_engine(job):
+    code = """
+with mock.patch.object(torch.profiler.profile, "export_chrome_trace", side_effect=KeyboardInterrupt) as save:
+    with contextlib.suppress(KeyboardInterrupt):
+        step()
+        assert not save.called
+assert not torch.autograd._profiler_enabled()
+"""
+    assert outcomes(capture(job, code=code, status=1)) == [("failed", 0)] * 2
+
+
+def test_a_child_that_is_forked_in_a_captured_chunk_saves_nothing(job):
+    code = """
+with pt.chunk(REQUEST):
+    child = os.fork()
+if child == 0:
+    os._exit(0)
+assert os.waitpid(child, 0)[1] == 0
+"""
+    answer = capture(job, "--chunks=1", code=code)
+    assert len(kernels(answer["folder"])["files"]) == 2
 
 
 def test_the_request_of_a_killed_command_ends_by_itself_and_what_was_captured_is_kept(job):
