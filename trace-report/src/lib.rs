@@ -18,6 +18,7 @@
 //!
 //! | Module | Its job |
 //! |---|---|
+//! | `follow` | Follows live traces for the service, and gives each request and incident once |
 //! | `judge` | Decides what stands out in an answer, and who is to blame |
 //! | `report`, `check`, `requests`, `fit`, `diff`, `export`, `watch`, `kernels` | The answers, one for each command |
 //! | `stream` | Selects rows line by line, for the service |
@@ -39,6 +40,7 @@ mod diff;
 mod error;
 mod export;
 mod fit;
+mod follow;
 mod judge;
 mod kernels;
 mod memory;
@@ -88,6 +90,27 @@ pub use watch::{RankState, RankStatus, Run, Status, StuckOn};
 /// What the `prefill-trace` command needs besides. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
+    /// What goes into the service's store.
+    pub mod kept {
+        pub use crate::export::excerpt::Selection;
+        pub use crate::export::intake::{IntakeError, Transform, take_in};
+    }
+
+    /// Live traces.
+    pub mod follow {
+        pub use crate::follow::{
+            Checkpoint, Files, Follower, FollowerOptions, Incident, IncidentKind, Look, Served, Start,
+        };
+    }
+
+    /// OpenTelemetry's messages and variables.
+    pub mod otlp {
+        pub use crate::export::otlp::encoding::OtlpEncoding;
+        pub use crate::export::otlp::messages::{Resource, ResourceSpans, Span};
+        pub use crate::export::otlp::resource::{StatedResource, otel_pairs, otel_variable};
+        pub use crate::export::otlp::spans::part_name;
+    }
+
     pub use crate::analysis::problems::lasting_problems;
     pub use crate::check::{Check, read_check};
     pub use crate::judge::diff::{Conclusion, OverLimit, Reason, conclusion, is_sliver, over_limit, reasons};

@@ -1,4 +1,4 @@
-//! `prefill-trace export`: writes a trace as a timeline, a web page or a table.
+//! `prefill-trace export`: writes a trace as a timeline, a web page, a table or OpenTelemetry spans.
 
 use std::path::PathBuf;
 
@@ -33,6 +33,8 @@ enum Kind {
     Jsonl,
     /// A table of spans and notes
     Csv,
+    /// Each request as an OpenTelemetry span, in OTLP/JSON
+    Otlp,
 }
 
 pub(super) fn run(options: &Options) -> Result<()> {
@@ -45,6 +47,7 @@ pub(super) fn run(options: &Options) -> Result<()> {
         Kind::Perfetto => Format::Perfetto,
         Kind::Jsonl => Format::Jsonl,
         Kind::Csv => Format::Csv,
+        Kind::Otlp => Format::Otlp,
         Kind::Html => {
             let page = present::report_page(&trace)?;
             return output_file::write(&options.output, &[&trace], |out| out.write_all(page.as_bytes()));

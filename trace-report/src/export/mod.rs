@@ -1,6 +1,9 @@
 //! Writes a trace's rows for other tools. A trace does not keep its rows, so the files are read again.
 
 mod alignment;
+pub(crate) mod excerpt;
+pub(crate) mod intake;
+pub(crate) mod otlp;
 mod perfetto;
 mod rows;
 mod stacking;
@@ -22,6 +25,8 @@ pub enum Format {
     Jsonl,
     /// A table of spans and notes.
     Csv,
+    /// Each request as an OpenTelemetry span, in OTLP/JSON. `OTEL_SERVICE_NAME` and `OTEL_RESOURCE_ATTRIBUTES` apply.
+    Otlp,
 }
 
 impl Trace {
@@ -31,6 +36,7 @@ impl Trace {
             Format::Perfetto => perfetto::write(self, out),
             Format::Jsonl => tables::write_jsonl(self, out),
             Format::Csv => tables::write_csv(self, out),
+            Format::Otlp => otlp::write(self, out),
         }
     }
 }

@@ -120,6 +120,7 @@ pub(crate) struct RequestRow {
     pub(crate) cached_tokens: Option<u64>,
     #[serde(default)]
     pub(crate) aliases: Box<[Box<str>]>,
+    pub(crate) traceparent: Option<Box<str>>,
 }
 
 fn event_name<S: Serializer>(state: &Option<RequestEvent>, out: S) -> Result<S::Ok, S::Error> {

@@ -11,7 +11,7 @@ pub(crate) const NO_SUCH_REQUEST: &str = "no chunk has that request, and no requ
     another run";
 
 /// The cause and the fix, if the filter keeps nothing.
-pub(super) fn why_empty(trace: &Trace) -> Option<String> {
+pub(crate) fn why_empty(trace: &Trace) -> Option<String> {
     let filter = &trace.filter;
     let inventories = trace.all_recordings().map(|recording| &recording.inventory);
     let mut keys = trace.selected().flat_map(|recording| recording.phase_stats.keys()).map(|&(key, _)| key);

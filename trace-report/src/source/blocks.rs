@@ -46,7 +46,7 @@ impl Blocks {
         Self::new(Box::new(io::Cursor::new(text)))
     }
 
-    fn new(stored: Box<dyn Read + Send>) -> Self {
+    pub(crate) fn new(stored: Box<dyn Read + Send>) -> Self {
         let mut blocks = Self { text: Box::new(io::empty()), partial_line: Vec::new(), error: None };
         match decompressed(stored) {
             Ok(bytes) => {

@@ -1,5 +1,6 @@
 //! How each rank of a live job is doing, from its flight ring and the end of its file.
 
+pub(crate) mod launches;
 mod rank;
 mod runs;
 mod servers;

@@ -25,6 +25,7 @@ pub(crate) struct Life<'a> {
     pub(crate) pieces: Vec<Piece>,
     pub(crate) prompt_tokens: Option<u64>,
     pub(crate) cached_tokens: Option<u64>,
+    pub(crate) traceparent: Option<&'a str>,
     /// That of the process which recorded its arrival.
     pub(crate) front_end: Option<&'a Recording>,
     /// How many more times that process saw the id arrive while it was in use.
@@ -138,6 +139,7 @@ impl<'a> Life<'a> {
                 self.aliases.extend(row.aliases.iter().map(|alias| &**alias));
                 self.prompt_tokens = row.prompt_tokens.or(self.prompt_tokens);
                 self.cached_tokens = row.cached_tokens.or(self.cached_tokens);
+                self.traceparent = self.traceparent.or(row.traceparent.as_deref());
                 match event {
                     // An arrival from another process is taken for the same, as each rank of a job may have one.
                     RequestEvent::Arrived

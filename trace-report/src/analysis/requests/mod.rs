@@ -2,9 +2,10 @@
 //!
 //! `timeline` puts all processes and batches on one clock. `life` collects each request's events and chunks,
 //! `parts` divides its time, `tokens` counts its work, and `blame` says what ran while it waited. `summary`
-//! is over all requests.
+//! is over all requests, and `journey` places one in time for an export.
 
 mod blame;
+pub(crate) mod journey;
 pub(crate) mod life;
 mod parts;
 pub(crate) mod summary;
