@@ -9,6 +9,7 @@ import time
 import urllib.request
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 from measuring import alternate, arm, environment, median, output, scratch, show, show_ratio
@@ -61,9 +62,9 @@ def first_line(process: subprocess.Popen[str]) -> str:
     return process.stdout.readline()
 
 
-def serve(stack: ExitStack, folder: Path) -> tuple[int, str]:
+def serve(stack: ExitStack, folder: Path, *options: object) -> tuple[int, str]:
     """Its pid and its URL."""
-    words = "prefill-trace", "serve", folder, "--listen=127.0.0.1:0"
+    words = "prefill-trace", "serve", folder, "--listen=127.0.0.1:0", *options
     process = stack.enter_context(running(*words, XDG_STATE_HOME=stack.enter_context(scratch())))
     return process.pid, first_line(process).split()[-1]
 
@@ -112,12 +113,32 @@ class Follower(threading.Thread):
         self.join()
 
 
+class Receiver(BaseHTTPRequestHandler):
+    """Takes any OTLP export."""
+
+    def do_POST(self) -> None:
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response_only(200)
+        self.end_headers()
+
+
+def receive(stack: ExitStack) -> str:
+    server = stack.enter_context(HTTPServer(("127.0.0.1", 0), Receiver))
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    stack.callback(server.shutdown)
+    return f"http://127.0.0.1:{server.server_port}"
+
+
 def following(rounds: int) -> None:
-    """Three services look at the same ranks: one with no client, and two that stream rows to one each."""
+    """Several services look at the same ranks, and each has other work besides."""
     streams = {"  and streaming the request rows": "&phase=trace.request", "  and streaming every row": ""}
     with scratch() as folder, ExitStack() as stack:
         start_ranks(stack, [folder] * 8, 0, 1 / CHUNKS_PER_SECOND)
         pids = {"serve, following eight busy ranks": serve(stack, folder)[0]}
+        kept = ["--keep-dir", stack.enter_context(scratch()), "--keep-incidents"]
+        pids["  and sending spans, keeping incidents"] = serve(
+            stack, folder, "--otlp", receive(stack), *kept
+        )[0]
         clients = {}
         for name, query in streams.items():
             pids[name], url = serve(stack, folder)

@@ -1,4 +1,4 @@
-# Alerts on what `prefill-trace watch --prometheus` writes.
+# Alerts on what `prefill-trace watch --prometheus` writes, and on the `/metrics` of `prefill-trace serve`.
 #
 # A deploy can kill a server in the middle of a step, and its ranks are then dead until the next process
 # starts. `for` lets that pass.

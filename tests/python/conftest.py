@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -24,6 +25,12 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.path.parent.name in SLOW_FOLDERS and not config.getoption("--engines"):
             item.add_marker(pytest.mark.skip(reason="needs a large download; run scripts/test --engines"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _state_folder(tmp_path_factory):
+    """A service notes there how far it has got."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
 @pytest.fixture

@@ -13,22 +13,29 @@
 //! | `access` | Who may ask: the token, and the `Host` header |
 //! | `query` | A request's parameters |
 //! | `node` | What the routes share, and the turns that long reads take |
+//! | `live` | The thread that follows the traces, for the metrics, OpenTelemetry and incidents |
+//! | `kept` | The store of traces that outlive rotation |
+//! | `otlp` | Sends spans to an OpenTelemetry receiver |
 //! | `body` | Streams in both directions, in bounded memory |
 //! | `tail` | The lines that are added to live traces, across rotation |
 //! | `folders` | The files that may be served, and no others |
 //! | `listing` | A node's files and rings, as they travel |
-//! | `tls`, `error`, `limits` | What all the others use |
+//! | `tls`, `complaints`, `error`, `limits` | What all the others use |
 
 #![warn(missing_docs)]
 
 mod access;
 mod body;
 mod client;
+mod complaints;
 mod error;
 mod folders;
+mod kept;
 mod limits;
 mod listing;
+mod live;
 mod node;
+mod otlp;
 mod query;
 mod routes;
 mod server;
@@ -37,6 +44,9 @@ mod tls;
 
 pub use access::Token;
 pub use client::{Client, ClientSettings, Fleet, Need, is_url};
+pub use kept::{KeepSettings, Usage};
+pub use live::{Counts, Histogram, LiveSettings, Metrics, RunCounts};
 pub use node::{Overview, Presenter};
+pub use otlp::{OtlpCounts, OtlpSettings};
 pub use server::{Server, Settings};
 pub use tls::Certificate;

@@ -14,6 +14,7 @@ use trace_report::{Report, Status, Trace, Window};
 use crate::error::{ApiError, ApiResult};
 use crate::folders::Folders;
 use crate::limits::{LONG_READ_TIME, MAX_LONG_READS, TURN_TIME};
+use crate::live::{Live, Metrics};
 
 /// Puts answers into words, which is the command's job.
 pub trait Presenter: Send + Sync {
@@ -22,6 +23,9 @@ pub trait Presenter: Send + Sync {
 
     /// What `/` shows, as HTML.
     fn page(&self, overview: &Overview) -> anyhow::Result<String>;
+
+    /// The text of `/metrics`.
+    fn prometheus(&self, status: Option<&Status>, metrics: &Metrics) -> String;
 }
 
 /// A node at one moment.
@@ -41,12 +45,18 @@ pub(crate) struct Node {
     /// The `PREFILL_TRACE_KEY` that the engine has.
     pub(crate) key: Option<Vec<u8>>,
     pub(crate) presenter: Box<dyn Presenter>,
+    pub(crate) live: Arc<Live>,
     turns: Arc<Semaphore>,
 }
 
 impl Node {
-    pub(crate) fn new(folders: Folders, key: Option<Vec<u8>>, presenter: Box<dyn Presenter>) -> Self {
-        Self { folders, key, presenter, turns: Arc::new(Semaphore::new(MAX_LONG_READS)) }
+    pub(crate) fn new(
+        folders: Folders,
+        key: Option<Vec<u8>>,
+        presenter: Box<dyn Presenter>,
+        live: Arc<Live>,
+    ) -> Self {
+        Self { folders, key, presenter, live, turns: Arc::new(Semaphore::new(MAX_LONG_READS)) }
     }
 
     /// For a look at the heads and tails of the files, which takes no turn.

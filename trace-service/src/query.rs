@@ -33,6 +33,10 @@ impl Query {
         given.map(|(_, value)| value).collect()
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.pairs.is_empty()
+    }
+
     pub(crate) fn text(&mut self, name: &'static str) -> ApiResult<Option<String>> {
         let mut values = self.take(name);
         if values.len() > 1 {

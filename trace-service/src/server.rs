@@ -21,6 +21,7 @@ use tokio_rustls::TlsAcceptor;
 use crate::access::{self, Token};
 use crate::folders::Folders;
 use crate::limits::{HEAD_TIME, IDLE_TIME, MAX_CONNECTIONS, MAX_HEAD_BYTES};
+use crate::live::{Live, LiveSettings};
 use crate::node::{Node, Presenter};
 use crate::routes;
 use crate::tls::{self, Certificate};
@@ -37,6 +38,8 @@ pub struct Settings {
     pub certificate: Option<Certificate>,
     /// The `PREFILL_TRACE_KEY` that the engine has.
     pub key: Option<Vec<u8>>,
+    /// What to keep, and where to send spans.
+    pub live: LiveSettings,
 }
 
 /// A service that has its port, and does not answer yet.
@@ -50,7 +53,7 @@ pub struct Server {
 impl Server {
     /// Checks the settings, and takes the port.
     pub fn bind(settings: Settings, presenter: Box<dyn Presenter>) -> Result<Self> {
-        let Settings { paths, listen, token, certificate, key } = settings;
+        let Settings { paths, listen, token, certificate, key, live } = settings;
         let addresses: Vec<SocketAddr> = listen
             .to_socket_addrs()
             .with_context(|| format!("cannot listen on {listen:?}; give HOST:PORT, as in 127.0.0.1:9810"))?
@@ -62,7 +65,9 @@ impl Server {
         let tls = certificate.as_ref().map(tls::server_config).transpose()?;
         let listener = std::net::TcpListener::bind(&addresses[..])
             .with_context(|| format!("cannot listen on {listen}; choose another address with --listen"))?;
-        let node = Arc::new(Node::new(Folders::new(&paths), key, presenter));
+        let folders = Folders::new(&paths);
+        let live = Live::start(live, folders.clone(), paths, &listen)?;
+        let node = Arc::new(Node::new(folders, key, presenter, live));
         Ok(Self { listener, tls: tls.map(|config| Arc::new(config).into()), token, node })
     }
 
@@ -70,6 +75,12 @@ impl Server {
     pub fn url(&self) -> io::Result<String> {
         let scheme = if self.tls.is_some() { "https" } else { "http" };
         Ok(format!("{scheme}://{}", self.listener.local_addr()?))
+    }
+
+    /// What to call before the process ends, so that the spans in the queue are still sent.
+    pub fn stopper(&self) -> impl FnOnce() + Send + use<> {
+        let live = self.node.live.clone();
+        move || live.stop()
     }
 
     /// Answers until the process ends.

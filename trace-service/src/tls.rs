@@ -8,7 +8,7 @@ use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use ureq::tls::{RootCerts, TlsConfig};
+use ureq::tls::{ClientCert, RootCerts, TlsConfig};
 
 /// The PEM files with which a service proves its name.
 pub struct Certificate {
@@ -34,8 +34,8 @@ pub(crate) fn server_config(certificate: &Certificate) -> Result<ServerConfig> {
         .with_context(|| format!("cannot use the key {} with {}", key.display(), chain.display()))
 }
 
-/// It trusts the authorities in `ca_file`, or without one the system's.
-pub(crate) fn client_config(ca_file: Option<&Path>) -> Result<TlsConfig> {
+/// It trusts the authorities in `ca_file`, or without one the system's. With an `identity` it proves its own name too.
+pub(crate) fn client_config(ca_file: Option<&Path>, identity: Option<&Certificate>) -> Result<TlsConfig> {
     let authorities = match ca_file {
         Some(file) => certificates(file)?,
         None => rustls_native_certs::load_native_certs().certs,
@@ -44,7 +44,18 @@ pub(crate) fn client_config(ca_file: Option<&Path>) -> Result<TlsConfig> {
     Ok(TlsConfig::builder()
         .unversioned_rustls_crypto_provider(provider())
         .root_certs(RootCerts::Specific(Arc::new(roots.collect())))
+        .client_cert(identity.map(client_certificate).transpose()?)
         .build())
+}
+
+fn client_certificate(Certificate { chain, key }: &Certificate) -> Result<ClientCert> {
+    let private_key = ureq::tls::PrivateKey::from_pem(cli_support::read_text(key)?.as_bytes())
+        .with_context(|| format!("{} is no private key in PEM, or is encrypted", key.display()))?;
+    // ureq panics on a key that does not fit, and only once it connects.
+    server_config(&Certificate { chain: chain.clone(), key: key.clone() })?;
+    let chain = certificates(chain)?;
+    let chain: Vec<_> = chain.iter().map(|link| ureq::tls::Certificate::from_der(link).to_owned()).collect();
+    Ok(ClientCert::new_with_certs(&chain, private_key))
 }
 
 fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>> {

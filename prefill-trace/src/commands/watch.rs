@@ -80,7 +80,7 @@ pub(super) fn run(options: &Options) -> Result<()> {
         if let Some(file) = &options.prometheus {
             let name = file.file_name().unwrap_or_default().to_string_lossy();
             output_file::write(file, &[], |out| {
-                out.write_all(present::prometheus(status.as_ref(), &name).as_bytes())
+                out.write_all(present::prometheus(status.as_ref(), Some(&name)).as_bytes())
             })?;
         }
         if let Some(status) = &status {

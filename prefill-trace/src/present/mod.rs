@@ -20,6 +20,7 @@ mod request_charts;
 mod request_words;
 mod requests;
 mod runs;
+mod service_metrics;
 mod status;
 
 pub(crate) use capture::{Captured, Outcome, RankCapture, captured};
@@ -34,4 +35,5 @@ pub(crate) use prometheus::prometheus;
 pub(crate) use report::{Grouping, check, report, short_report};
 pub(crate) use requests::{followed_requests, requests};
 pub(crate) use runs::{Cleaned, cleaned, runs};
+pub(crate) use service_metrics::service_metrics;
 pub(crate) use status::status;

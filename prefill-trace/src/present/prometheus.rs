@@ -14,12 +14,13 @@ const MAX_LABEL_CHARS: usize = 100;
 /// With no status, only the time is written, so that old figures do not linger.
 ///
 /// node_exporter refuses a series that two files have. Two engines may have one run name, but not one `file`.
-pub(crate) fn prometheus(status: Option<&Status>, file: &str) -> String {
-    let file = format!("file=\"{}\"", escaped(&plain(file)));
-    let labels = |server: &Status, rank, more: &str| labels(&file, server, rank, more);
+/// A service has none, since Prometheus labels what it scrapes.
+pub(crate) fn prometheus(status: Option<&Status>, file: Option<&str>) -> String {
+    let file = file.map(|file| format!("file=\"{}\"", escaped(&plain(file))));
+    let labels = |server: &Status, rank, more: &str| labels(file.as_deref(), server, rank, more);
     let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-    let mut text =
-        family("updated_timestamp_seconds", "When watch last looked.", [(format!("{{{file}}}"), now as f64)]);
+    let only_file = file.as_ref().map_or(String::new(), |file| format!("{{{file}}}"));
+    let mut text = family("updated_timestamp_seconds", "When watch last looked.", [(only_file, now as f64)]);
     let Some(status) = status else { return text };
     let servers = status.servers();
     let ranks = || servers.iter().flat_map(|&server| server.ranks.iter().map(move |rank| (server, rank)));
@@ -75,20 +76,24 @@ pub(crate) fn prometheus(status: Option<&Status>, file: &str) -> String {
 }
 
 /// The first server's series stay the same when a second one appears.
-fn labels(file: &str, server: &Status, rank: u32, more: &str) -> String {
+fn labels(file: Option<&str>, server: &Status, rank: u32, more: &str) -> String {
+    let file = file.map_or(String::new(), |file| format!("{file},"));
     let run = escaped(&plain(&server.run));
     let place = if server.server == 1 { String::new() } else { format!(",server=\"{}\"", server.server) };
-    format!("{{{file},run=\"{run}\"{place},rank=\"{rank}\"{more}}}")
+    format!("{{{file}run=\"{run}\"{place},rank=\"{rank}\"{more}}}")
 }
 
-fn escaped(value: &str) -> String {
+pub(super) fn escaped(value: &str) -> String {
     value.replace('\\', "\\\\").replace('"', "\\\"")
 }
 
-fn family(name: &str, help: &str, series: impl IntoIterator<Item = (String, f64)>) -> String {
+pub(super) fn family(name: &str, help: &str, series: impl IntoIterator<Item = (String, f64)>) -> String {
     let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-    let name = format!("prefill_trace_{name}");
     let lines: String =
-        series.into_iter().map(|(labels, value)| format!("{name}{labels} {value}\n")).collect();
-    format!("# HELP {name} {help}\n# TYPE {name} {kind}\n{lines}")
+        series.into_iter().map(|(labels, value)| format!("prefill_trace_{name}{labels} {value}\n")).collect();
+    head(name, help, kind) + &lines
+}
+
+pub(super) fn head(name: &str, help: &str, kind: &str) -> String {
+    format!("# HELP prefill_trace_{name} {help}\n# TYPE prefill_trace_{name} {kind}\n")
 }

@@ -2,10 +2,13 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
+from urllib.parse import quote
 
 import pytest
 from recorded import need
+from services import Service, serving
 from support import ROOT, command
 from workers import eventually, kill_together
 
@@ -117,3 +120,49 @@ def test_two_engines_files_share_no_series_even_with_one_run_name(work):
         assert all(f'run="{run}"' in line for line in own if "rank=" in line) and len(own) > 5
         series += own
     assert len(set(series)) == len(series)
+
+
+def test_a_real_prometheus_scrapes_the_service_with_the_shipped_configuration(work, host):
+    worker = host.start(0)
+    worker.do(
+        "for name in range(4):\n"
+        "    pt.request(name, 'arrived', seconds_ago=3.2), pt.request(name, 'queued', seconds_ago=3)\n"
+        "    prefill(request=name), pt.request(name, 'first_token')"
+    )
+    token = work.write("token", "a-token-of-some-length\n")
+    with serving(host.traces, "--token-file", token) as service:
+        shipped = (ROOT / "configs/prometheus/prometheus.yml").read_text()
+        for old, new in [
+            ("node-1:9810, node-2:9810", service.url.removeprefix("http://")),
+            ("/etc/prometheus/prefill-trace-token", str(token)),
+            ("alerts.yml]", f"{ROOT}/configs/prometheus/alerts.yml]"),
+            ("15s", "500ms"),
+        ]:
+            assert old in shipped
+            shipped = shipped.replace(old, new)
+        config = work.write("prometheus.yml", shipped)
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            address = f"127.0.0.1:{free.getsockname()[1]}"
+        options = [f"--config.file={config}", f"--web.listen-address={address}", "--log.level=error"]
+        with subprocess.Popen([need("prometheus"), *options], cwd=work.folder) as prometheus:
+
+            def query(expression):
+                try:
+                    found = Service(prometheus, f"http://{address}").json(
+                        f"/api/v1/query?query={quote(expression)}"
+                    )
+                except OSError:
+                    return []
+                return [float(series["value"][1]) for series in found["data"]["result"]]
+
+            try:
+                eventually(lambda: query("prefill_trace_time_to_first_token_seconds_count") == [4])
+                buckets = 'prefill_trace_time_to_first_token_part_seconds_bucket{part="%s"}'
+                assert 2.5 < query(f"histogram_quantile(0.5, {buckets % 'queue'})")[0] <= 5
+                assert 0.1 < query(f"histogram_quantile(0.5, {buckets % 'frontend'})")[0] <= 0.5
+                assert query('prefill_trace_rank_state{state="running",rank="0"}') == query("up") == [1]
+            finally:
+                prometheus.kill()
+        text = service.open("/metrics", headers={"Authorization": "Bearer a-token-of-some-length"}).read()
+    checked = subprocess.run([need("promtool"), "check", "metrics"], input=text, capture_output=True)
+    assert (checked.returncode, checked.stdout + checked.stderr) == (0, b"")

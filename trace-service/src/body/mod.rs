@@ -3,10 +3,8 @@
 
 mod encoding;
 mod response;
-#[allow(dead_code)]
 mod upload;
 
 pub(crate) use encoding::Encoding;
 pub(crate) use response::{Sink, streamed};
-#[allow(unused_imports)]
 pub(crate) use upload::Upload;

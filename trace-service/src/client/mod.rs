@@ -84,7 +84,7 @@ impl Client {
             .max_idle_connections_per_host(4)
             .max_idle_age(HEAD_TIME / 2);
         if paths.iter().any(|path| path.starts_with("https://")) {
-            config = config.tls_config(tls::client_config(settings.ca_file.as_deref())?);
+            config = config.tls_config(tls::client_config(settings.ca_file.as_deref(), None)?);
         }
         Ok(Self { paths, agent: config.build().new_agent(), settings })
     }

@@ -1,5 +1,6 @@
 //! The files that may be served: the traces in the folders that the operator named, and nothing else.
 
+mod followed;
 mod names;
 mod pinned;
 

@@ -6,19 +6,21 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
-use trace_report::__private::{STALL_AFTER, read_report, read_requests, read_status, spelling};
+use trace_report::__private::{read_report, read_requests, read_status, spelling};
 
 use crate::error::{ApiError, ApiResult};
 use crate::node::Node;
 use crate::query::Query;
 
-pub(super) fn stall_after(query: &mut Query) -> ApiResult<Duration> {
-    Ok(query.parsed("stall-after", spelling::amount('s'))?.map_or(STALL_AFTER, Duration::from_secs_f64))
+pub(super) fn stall_after(query: &mut Query, node: &Node) -> ApiResult<Duration> {
+    Ok(query
+        .parsed("stall-after", spelling::amount('s'))?
+        .map_or(node.live.stall_after, Duration::from_secs_f64))
 }
 
 pub(super) async fn status(State(node): State<Arc<Node>>, mut query: Query) -> ApiResult<Response> {
     let run = query.text("run")?;
-    let stall_after = stall_after(&mut query)?;
+    let stall_after = stall_after(&mut query, &node)?;
     let window = query.window()?;
     query.finish()?;
     node.look(move |folders, paths| {

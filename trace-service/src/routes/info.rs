@@ -26,7 +26,7 @@ pub(super) async fn info(State(node): State<Arc<Node>>, query: Query) -> ApiResu
         "format": FORMAT,
         "host": host_name(),
         "runs": runs.await?,
-        "kept": null,
+        "kept": node.live.store.as_ref().map(|store| store.usage()).unwrap_or_default(),
     })))
 }
 

@@ -3,6 +3,8 @@
 mod answers;
 mod files;
 mod info;
+mod kept;
+mod metrics;
 mod page;
 pub(crate) mod rows;
 
@@ -25,13 +27,16 @@ pub(crate) fn router(node: Arc<Node>) -> Router {
         .route("/v1/rows", get(rows::rows))
         .route("/v1/files", get(files::list))
         .route("/v1/files/{*name}", get(files::bytes))
+        .route("/v1/kept", get(kept::list))
+        .route("/v1/kept/{*name}", get(kept::get).put(kept::put).delete(kept::delete))
+        .route("/metrics", get(metrics::metrics))
         .with_state(node)
         .fallback(no_such_route)
         .method_not_allowed_fallback(no_such_method)
 }
 
 async fn no_such_route(uri: Uri) -> ApiError {
-    let hint = "try /, /v1/info, /v1/status, /v1/report, /v1/requests or /v1/rows";
+    let hint = "try /, /metrics, /v1/info, /v1/status, /v1/report, /v1/requests, /v1/rows or /v1/kept";
     ApiError::new(StatusCode::NOT_FOUND, format!("there is no route {}; {hint}", uri.path()))
 }
 

@@ -20,7 +20,7 @@ const LAST_MINUTES: Duration = Duration::from_secs(5 * 60);
 /// The states are shown even if there is no report, as when every rank has hung for longer than the window.
 pub(super) async fn page(State(node): State<Arc<Node>>, mut query: Query) -> ApiResult<Response> {
     let run = query.text("run")?;
-    let stall_after = stall_after(&mut query)?;
+    let stall_after = stall_after(&mut query, &node)?;
     let mut filter = query.filter(&node)?;
     query.finish()?;
     if filter.window == Window::default() && filter.request.is_none() && filter.steps.is_empty() {

@@ -1,5 +1,6 @@
 //! `prefill-trace serve`: lets other machines read this one's traces.
 
+mod live;
 mod presenter;
 
 use std::path::{Path, PathBuf};
@@ -28,6 +29,8 @@ pub(crate) struct Options {
     /// The certificate's private key, in PEM
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    live: live::LiveOptions,
 }
 
 pub(super) fn run(options: Options) -> Result<()> {
@@ -38,6 +41,7 @@ pub(super) fn run(options: Options) -> Result<()> {
         token: options.token_file.as_deref().map(read_token).transpose()?,
         certificate: options.tls_cert.zip(options.tls_key).map(|(chain, key)| Certificate { chain, key }),
         key: engine_key(),
+        live: options.live.settings()?,
     };
     allow_many_connections();
     let server = Server::bind(settings, Box::new(presenter::Presenter))?;
@@ -45,7 +49,7 @@ pub(super) fn run(options: Options) -> Result<()> {
     for path in options.paths.iter().filter(|path| !path.exists()) {
         say(format_args!("{} does not exist; it will be served once it does", path.display()));
     }
-    exit_when_told()?;
+    exit_when_told(server.stopper())?;
     Ok(server.run()?)
 }
 
@@ -54,10 +58,11 @@ fn read_token(file: &Path) -> Result<Token> {
 }
 
 /// As a container's first process, it would otherwise ignore these signals.
-fn exit_when_told() -> Result<()> {
+fn exit_when_told(stop: impl FnOnce() + Send + 'static) -> Result<()> {
     let mut signals = signal_hook::iterator::Signals::new([libc::SIGTERM, libc::SIGINT])?;
     std::thread::spawn(move || {
         signals.forever().next();
+        stop();
         std::process::exit(0);
     });
     Ok(())

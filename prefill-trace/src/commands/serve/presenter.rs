@@ -1,8 +1,8 @@
 //! Gives the service the words and layouts that the other commands use.
 
 use serde_json::Value;
-use trace_report::Report;
-use trace_service::Overview;
+use trace_report::{Report, Status};
+use trace_service::{Metrics, Overview};
 
 use crate::commands::report::WithFindings;
 use crate::present;
@@ -16,5 +16,9 @@ impl trace_service::Presenter for Presenter {
 
     fn page(&self, overview: &Overview) -> anyhow::Result<String> {
         present::live_page(overview)
+    }
+
+    fn prometheus(&self, status: Option<&Status>, metrics: &Metrics) -> String {
+        present::prometheus(status, None) + &present::service_metrics(metrics)
     }
 }

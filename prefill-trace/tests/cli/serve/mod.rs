@@ -3,6 +3,8 @@
 mod access;
 mod failing_hosts;
 mod hosts;
+mod kept;
+mod metrics;
 mod routes;
 mod rows;
 
