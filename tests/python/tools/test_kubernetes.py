@@ -1,8 +1,8 @@
 import json
 
 import pytest
-from environments import installation
-from support import ROOT, command
+from patches import kubectl, tracing_patch
+from support import command
 
 CONTAINERS = [
     {"name": "proxy", "image": "proxy"},
@@ -22,18 +22,13 @@ WORKLOADS = {
 
 @pytest.mark.parametrize("kind", WORKLOADS)
 def test_kubectl_applies_the_patch_to_the_engines_container_and_keeps_the_rest(work, kind):
-    kubectl = installation("kubectl", ["kubernetes-client=1.34"]) / "kubectl"
-    work.write("site/engine/core.py", "def step(): pass")
-    recipe = "name = 't'\npackage = 'engine'\n[[probe]]\nfile = 'engine/core.py'\nfunction = 'step'"
-    work.build(work.write("recipe.toml", recipe), work.folder / "site")
-    launch = ["prefill-trace", "env", ROOT / "configs/launch/sglang-trace.env", "--format=kubernetes"]
-    patch = command(*launch, f"--kind={kind}", env={"PREFILL_TRACE_OVERLAY": work.folder / "on"}).stdout
+    patch = tracing_patch(work, "sglang", kind)
     version, body = WORKLOADS[kind]
     workload = work.write(
         "workload.json", json.dumps({"apiVersion": version, "kind": kind, "metadata": {"name": "a"}, **body})
     )
 
-    apply = [kubectl, "patch", "--local", "--filename", workload, "--patch", patch, "--output=json"]
+    apply = [kubectl(), "patch", "--local", "--filename", workload, "--patch", patch, "--output=json"]
     spec = json.loads(command(*apply).stdout)["spec"]
     for level in ["jobTemplate", "template"]:
         spec = spec[level]["spec"] if level in spec else spec
