@@ -1,6 +1,8 @@
 """`serve --keep-incidents`, beside real workers that die, hang and stall."""
 
 import json
+from contextlib import suppress
+from urllib.error import HTTPError
 
 from services import serving
 from support import command
@@ -65,16 +67,15 @@ def test_outliers_replace_the_services_own_oldest_and_never_a_clients_trace(host
     # One takes about 18 KB.
     with keeping(host, "--keep-bytes=45K") as service:
 
-        def kept_steps():
-            rows = [
-                service.json(f"/v1/kept/{name}?fields=pt_incident") for name in incidents(service, "outlier")
-            ]
-            return [row["pt_incident"]["slow_chunk"]["step"] for row in rows]
+        def steps_once_the_last_is_kept():
+            # One may be replaced between the list and the read.
+            with suppress(HTTPError):
+                routes = [f"/v1/kept/{name}?fields=pt_incident" for name in incidents(service, "outlier")]
+                kept = [service.json(route)["pt_incident"]["slow_chunk"]["step"] for route in routes]
+                return kept if kept and kept[-1] >= 96 else None
 
-        eventually(lambda: b"incidents_kept_total 0" not in service.open("/metrics").read())
-        eventually(lambda: b"follower_timestamp_seconds 1" in service.open("/metrics").read())
-        eventually(lambda: kept_steps()[-1] >= 96)
-        assert len(kept_steps()) == 2 and kept_steps()[0] > 50
+        kept_steps = eventually(steps_once_the_last_is_kept)
+        assert len(kept_steps) == 2 and kept_steps[0] > 50
         assert service.open("/v1/kept/incident-of-mine").read() == own
         assert service.json("/v1/info")["kept"]["bytes"] <= 45 * 1024
         _, report = kept_report(host, incidents(service, "outlier")[-1])
