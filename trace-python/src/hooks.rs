@@ -81,7 +81,14 @@ pub(crate) fn current_stream(py: Python<'_>) -> PyResult<Option<Stream>> {
 
 /// Spares a CPU engine the call into Python. If PyTorch renames its flag, the call is made.
 fn may_use_cuda(modules: &Bound<'_, PyDict>) -> bool {
+    static CUDA_GLOBALS: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
     let py = modules.py();
-    let Ok(Some(cuda)) = modules.get_item(intern!(py, "torch.cuda")) else { return false };
-    !cuda.getattr(intern!(py, "_initialized")).is_ok_and(|flag| flag.is(&*PyBool::new(py, false)))
+    let globals = CUDA_GLOBALS.get(py).or_else(|| {
+        let cuda = modules.get_item(intern!(py, "torch.cuda")).ok()??;
+        let globals = cuda.getattr(intern!(py, "__dict__")).ok()?.cast_into().ok()?;
+        Some(CUDA_GLOBALS.get_or_init(py, || globals.unbind()))
+    });
+    let Some(globals) = globals else { return false };
+    let flag = globals.bind(py).get_item(intern!(py, "_initialized"));
+    !flag.is_ok_and(|flag| flag.is_some_and(|flag| flag.is(&*PyBool::new(py, false))))
 }

@@ -4,6 +4,8 @@ pub(crate) mod edit;
 pub(crate) mod pending_hash;
 mod python;
 mod python_layout;
+mod python_probe;
+mod python_text;
 mod rust;
 
 use anyhow::{Result, ensure};

@@ -1,16 +1,16 @@
 //! The text that goes into a Python file.
 //!
 //! Probes are `with` statements and native wrappers, never Python wrappers, so the stack stays as
-//! deep as it was. Each recipe expression is a lambda, which the runtime calls only if it records,
+//! deep as it was. A recipe expression is mostly a lambda, which the runtime calls only if it records,
 //! and whose exceptions it keeps from the engine.
 
 use std::collections::BTreeSet;
 
-use trace_runtime::__private::schema::phase::is_collective;
-
 use super::edit::{Insertion, Order, enclose};
 use super::pending_hash::PENDING_HASH;
 use super::python_layout::{Layout, With};
+use super::python_probe;
+use super::python_text::{lazy, string, string_tuple};
 use crate::matching::placement::Placement;
 use crate::matching::sites::Site;
 use crate::recipe::Recipe;
@@ -48,7 +48,9 @@ pub(super) fn insertions(
             Kind::Watch => call("watch"),
             Kind::Graph => call("graph"),
             Kind::Chunk => call("chunk"),
-            Kind::Probe | Kind::Note => guarded(placement, &call("probe")),
+            Kind::Probe | Kind::Note => {
+                python_probe::manager(placement, outline, shares_its_call(placement, placements))
+            }
         };
         match (site, entry.kind) {
             (Site::Whole, Kind::Note) => {
@@ -88,14 +90,11 @@ pub(super) fn insertions(
     insertions
 }
 
-/// Probes run hundreds of times a step, so each calls native code directly, which torch.compile must not meet. Where
-/// it has nothing to do, not even its lambdas are made.
-fn guarded(placement: &Placement, probe: &str) -> String {
-    let phase = placement.phase();
-    // These two have work to do outside a timed chunk.
-    let may_idle = !is_collective(phase) && !placement.entry.is_after_chunk;
-    let or_idle = if may_idle { format!("{PROBES}.idle() or ") } else { String::new() };
-    format!("{PROBES}.compiled_away({}) if {PROBES}.is_compiling() else {or_idle}{probe}", string(phase))
+/// Whether the entry of a chunk or the like is around the same call. Both are made before either is entered.
+fn shares_its_call(probe: &Placement, placements: &[Placement]) -> bool {
+    let Site::Call(call) = probe.site else { return false };
+    let mut others = placements.iter().filter(|other| other.entry.kind != Kind::Probe);
+    others.any(|other| matches!(other.site, Site::Call(its) if its.range == call.range))
 }
 
 /// Imports the runtime, and tells it which overlay this is.
@@ -104,20 +103,10 @@ fn header(caches: &[Cache]) -> String {
     format!("import prefill_trace._probes as {PROBES}; {PROBES}.overlay(\"{PENDING_HASH}\"{caches})")
 }
 
-fn lazy(expression: &String) -> String {
-    format!("lambda: {expression}")
-}
-
 fn lazy_dict(pairs: &[(impl AsRef<str>, String)]) -> String {
     let items: Vec<_> =
         pairs.iter().map(|(name, value)| format!("{}: {}", string(name.as_ref()), lazy(value))).collect();
     format!("{{{}}}", items.join(", "))
-}
-
-fn names_and_lambdas(pairs: &[(String, String)]) -> String {
-    let items: Vec<_> =
-        pairs.iter().map(|(name, value)| format!("{}, {}", string(name), lazy(value))).collect();
-    items.join(", ")
 }
 
 fn arguments(placement: &Placement, package: &str) -> String {
@@ -150,18 +139,9 @@ fn arguments(placement: &Placement, package: &str) -> String {
         Kind::Graph => {
             vec![entry.is_decode_only.then(|| "decode_only=True".into()), named("when", &entry.when), modules]
         }
-        Kind::Probe => vec![
-            phase,
-            (!entry.fields.is_empty()).then(|| names_and_lambdas(&entry.fields)),
-            stream,
-            named("when", &entry.when),
-            outermost,
-            entry.is_after_chunk.then(|| "after_chunk=True".into()),
-            (!entry.between.is_empty()).then(|| format!("between={}", string_tuple(&entry.between))),
-            placement.function.is_generator.then(|| "in_generator=True".into()),
-        ],
+        Kind::Probe => Vec::new(),
         Kind::Chunk => vec![
-            entry.members.as_ref().map(lazy),
+            entry.members.as_deref().map(lazy),
             named_dict("fields", &entry.fields),
             stream,
             named("when", &entry.when),
@@ -198,28 +178,4 @@ fn caches_argument(caches: &[Cache]) -> String {
     };
     let tuples: Vec<_> = caches.iter().map(tuple).collect();
     if tuples.is_empty() { String::new() } else { format!(", caches=[{}]", tuples.join(", ")) }
-}
-
-fn string_tuple(texts: &[String]) -> String {
-    format!("({})", texts.iter().map(|text| string(text) + ",").collect::<String>())
-}
-
-/// A literal in ASCII, which is the same in any encoding.
-fn string(text: &str) -> String {
-    let escape = |c: char| match c {
-        '"' | '\\' => format!("\\{c}"),
-        ' '..='~' => c.into(),
-        _ => format!("\\U{:08x}", u32::from(c)),
-    };
-    format!("\"{}\"", text.chars().map(escape).collect::<String>())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::string;
-
-    #[test]
-    fn a_string_literal_is_ascii() {
-        assert_eq!(string("a \"b\" \\ é\n😀"), r#""a \"b\" \\ \U000000e9\U0000000a\U0001f600""#);
-    }
 }

@@ -1,6 +1,7 @@
 //! The sites in a file where a probe can go, in terms that both languages share. All positions
 //! are byte offsets.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 #[derive(Default)]
@@ -11,6 +12,8 @@ pub(crate) struct Outline {
     pub(crate) lines: Vec<Line>,
     /// Python: the first statement after the docstring and the `__future__` imports.
     pub(crate) first_statement: usize,
+    /// Python: the names that a `del` or an `except` unbinds, anywhere in the file.
+    pub(crate) unbound_names: BTreeSet<String>,
 }
 
 pub(crate) struct Line {
@@ -33,8 +36,8 @@ pub(crate) struct Function {
     pub(crate) blocks: Vec<Block>,
     /// Python: each returned expression.
     pub(crate) returns: Vec<Range<usize>>,
-    /// Python: it has a `yield`.
-    pub(crate) is_generator: bool,
+    /// Python: it is `async`, or has a `yield`.
+    pub(crate) may_suspend: bool,
 }
 
 pub(crate) struct Call {

@@ -83,8 +83,8 @@ fn verify_fails_on_a_changed_missing_or_extra_file_and_on_a_changed_base() {
 fn verify_sees_through_hashes_that_were_rewritten_to_match_an_edit() {
     for (old, new, message) in [
         ("ops.top_k", "ops.top_p", "does not give its base"),
-        ("_prefill_trace.probe(\"step\")", "contextlib.suppress(IOError)", "syntax tree"),
-        ("probe(\"step\")", "probe(\"stop\")", "the overlay hash is not that of these files"),
+        ("_prefill_trace.probe((\"step\",))", "contextlib.suppress(ValueError)", "syntax tree"),
+        ("probe((\"step\"", "probe((\"stop\"", "the overlay hash is not that of these files"),
     ] {
         let bench = Bench::python(ENGINE, PROBE);
         bench.build_on();

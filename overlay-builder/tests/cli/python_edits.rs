@@ -2,7 +2,7 @@
 
 use crate::*;
 
-const PROBE: &str = "PT.compiled_away(\"p\") if PT.is_compiling() else PT.idle() or PT.probe(\"p\")";
+const PROBE: &str = "PT.compiled_away(\"p\") if PT.compiler.is_compiling() else PT.probe((\"p\",))";
 const ALL: &str = "[[probe]]\nfile = \"engine/core.py\"\nfunction = \"*\"\nphase = \"p\"\n";
 
 #[track_caller]
@@ -57,7 +57,8 @@ fn calls_ranges_chunks_and_notes_nest() {
     let marked = "«HEADER\n»def f(a):\n    «with PT.execution():\n        »a, b = a«; PT.begin(PT.chunk(lambda: b, when=lambda: a))»\n    \
         «    »if a: «\n            WITH\n                »c = 1; «\n            »d = 2\n    \
         «    »return «PT.noted((PT.timed(PT.timed(»pick«, \
-        PT.compiled_away(\"q\") if PT.is_compiling() else PT.idle() or PT.probe(\"q\", \"n\", lambda: len( b)))»(a)«, PROBE)»(b)\
+        PT.compiled_away(\"q\") if PT.compiler.is_compiling() else \
+        PT.idle() or PT.probe((\"q\", (\"n\", None)), (lambda: len( b),)))»(a)«, PROBE)»(b)\
         «), \"n\", lambda result: ({} for _once in (0,)))»\n";
     assert_edit(marked, &entries.concat(), utf8);
 }

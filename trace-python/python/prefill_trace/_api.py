@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Literal, ParamSpec, TypeVar
 
-from . import _native
-from ._torch import compiled_away, is_compiling
+from . import _native, _torch
+from ._torch import compiled_away
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -32,7 +32,7 @@ def span(
 
     In strict mode, entering raises RuntimeError if unfinished spans fill the queue.
     """
-    if is_compiling():
+    if _torch.is_compiling():
         return compiled_away(phase)
     # Not `_merged`, which would be one more call for every span.
     return _native.span(phase, {**fields, **named} if fields else named, stream)
@@ -46,7 +46,7 @@ def chunk(
     Each member is `(id, prefix_tokens, new_tokens[, prefilling])`, in batch order. The id is hashed,
     and is None in an engine that has none. By default the step is timed only if a member prefills.
     """
-    if is_compiling():
+    if _torch.is_compiling():
         return compiled_away("chunk.total")
     return _native.chunk(members, _merged(fields, named), stream, None, None, False)
 
@@ -56,7 +56,7 @@ def begin(
 ) -> None:
     """Opens a chunk that lasts until the enclosing `@execution` function leaves, or begins another."""
     opening = chunk(members, fields, stream=stream, **named)
-    if not is_compiling():
+    if not _torch.is_compiling():
         _native.begin(opening)
 
 
@@ -70,7 +70,7 @@ def call(
 
 def note(phase: str, fields: Fields | None = None, /, **named: object) -> None:
     """Writes a row with fields and no time."""
-    if is_compiling():
+    if _torch.is_compiling():
         compiled_away(phase)
     else:
         _native.note(phase, _merged(fields, named))
@@ -91,7 +91,7 @@ def request(
     `request_id` is the id that its chunks' members have. `aliases` are other ids that find it, such as
     the one that its client sees. All are hashed. `seconds_ago` dates the event back.
     """
-    if not is_compiling():
+    if not _torch.is_compiling():
         _native.request(event, (request_id, prompt_tokens, cached_tokens, aliases, traceparent, seconds_ago))
 
 

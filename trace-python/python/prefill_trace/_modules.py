@@ -3,11 +3,12 @@
 import functools
 import weakref
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
-from . import _native
+from . import _native, _torch
 from ._module_phases import ATTENTION_PHASES, Module, Place, places
-from ._torch import hide_frames_from_compiler, is_compiling
+from ._torch import hide_frames_from_compiler
 
 Call = Callable[..., Any]
 
@@ -19,25 +20,27 @@ class Probe:
         self.module = weakref.ref(place.module)
         self.phase = place.phase
         self.whole = place.whole
-        self.fields = None if place.layer is None else {"layer": place.layer}
+        self.layer = place.layer
 
-    def span(self, arguments: tuple[Any, ...]) -> _native.Scope:
+    def span(self, arguments: tuple[Any, ...]) -> AbstractContextManager[Any]:
         if self.whole:
-            return _native.probe(self.phase, between=ATTENTION_PHASES)
+            return _native.probe((self.phase,), between=ATTENTION_PHASES)
         if self.phase == "encoder":
-            return _native.probe(self.phase, outermost=True)
+            return _native.probe((self.phase,), outermost=True)
         if self.phase == "moe" and arguments and hasattr(arguments[0], "shape"):
-            return _native.span(self.phase, {"hidden": arguments[0]}, None)
-        return _native.span(self.phase, self.fields, None)
+            return _native.probe((self.phase, ("hidden",)), arguments[:1])
+        if self.layer is None:
+            return _native.probe((self.phase,))
+        return _native.probe((self.phase, ("layer",)), (self.layer,))
 
 
 def _timed_call(probe: Probe, call: Call, /, *arguments: Any, **named: Any) -> Any:
-    if is_compiling():
+    if _torch.is_compiling():
         return call(*arguments, **named)
     with probe.span(arguments) as span:
         result = call(*arguments, **named)
     # No probe found its kernel, so its time is not all projections.
-    if probe.whole and span.was_never_interrupted:
+    if probe.whole and getattr(span, "was_never_interrupted", False):
         probe.phase, probe.whole = probe.whole, None
     return result
 

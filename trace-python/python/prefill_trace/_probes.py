@@ -1,15 +1,14 @@
 """What an overlay inserts. Recipe expressions arrive as lambdas, and run only if they are recorded."""
 
 import functools
-import itertools
 import json
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
-from . import _batches, _caches, _modules, _native
-from ._torch import compiled_away, compiled_step, is_compiling
+from . import _batches, _caches, _modules, _native, _torch
+from ._torch import compiled_away, compiled_step
 
 T = TypeVar("T")
 Lazy = Callable[[], object] | None
@@ -19,7 +18,8 @@ Modules = tuple[Callable[[], object], bool, tuple[str, ...]] | None
 # A front end is never compiled, and the guard against that would double what a request's rows cost.
 request = _native.request_probe
 
-# The inserted code asks `is_compiling` before it calls these.
+# The inserted code asks `compiler.is_compiling` before it calls the other two.
+compiler = _torch
 idle = _native.idle
 probe = _native.probe
 
@@ -58,10 +58,11 @@ def span(
     phase: str, fields: Table | None = None, stream: Lazy = None, **rules: object
 ) -> AbstractContextManager[Any]:
     """What the trees of earlier releases have in place of `probe`."""
-    if is_compiling():
+    if _torch.is_compiling():
         return compiled_away(phase)
-    pairs = itertools.chain.from_iterable((fields or {}).items())
-    return probe(phase, *pairs, stream=stream, in_generator=True, **rules)
+    table = fields or {}
+    site = (phase, *((name, None) for name in table))
+    return probe(site, tuple(table.values()), stream=stream, deferred=True, **rules)
 
 
 def chunk(
@@ -73,7 +74,7 @@ def chunk(
     outermost: bool = False,
     modules: Modules = None,
 ) -> AbstractContextManager[Any]:
-    if is_compiling():
+    if _torch.is_compiling():
         return compiled_step(outermost)
     # Such a chunk may be reached where nothing is stepping, as in a data loader. That must not become a rank.
     if outermost and (not _native.is_active() or _native.is_in_step() or not _holds(when, "a chunk")):
@@ -84,7 +85,7 @@ def chunk(
 def graph(
     decode_only: bool = False, when: Lazy = None, modules: Modules = None
 ) -> AbstractContextManager[Any]:
-    if is_compiling() or not marks_graphs() or not _holds(when, "a graph"):
+    if _torch.is_compiling() or not marks_graphs() or not _holds(when, "a graph"):
         return nullcontext()
     return _native.graph(decode_only, _probes(modules))
 
@@ -98,29 +99,29 @@ def _holds(when: Lazy, owner: str) -> bool:
 
 
 def watch(phase: str, startup: bool = False, groups: Table | None = None) -> AbstractContextManager[Any]:
-    return nullcontext() if is_compiling() else _native.watch(phase, startup, groups)
+    return nullcontext() if _torch.is_compiling() else _native.watch(phase, startup, groups)
 
 
 def engine(name: str, details: Table, parallel: Table, when: Lazy = None) -> None:
-    if not is_compiling():
+    if not _torch.is_compiling():
         _native.engine_probe(name, details, parallel, when)
 
 
 def execution() -> AbstractContextManager[Any]:
-    return nullcontext() if is_compiling() else _native.execution()
+    return nullcontext() if _torch.is_compiling() else _native.execution()
 
 
 def begin(opening: AbstractContextManager[Any]) -> None:
-    if not is_compiling():
+    if not _torch.is_compiling():
         _native.begin(opening)
 
 
 def timed(callee: T, scope: AbstractContextManager[Any]) -> T:
-    return callee if is_compiling() else _native.timed(callee, scope)
+    return callee if _torch.is_compiling() else _native.timed(callee, scope)
 
 
 def noted(result: T, phase: str, tables: Callable[[T], Iterable[Table]]) -> T:
-    if is_compiling():
+    if _torch.is_compiling():
         compiled_away(phase)
     else:
         _native.notes(result, phase, tables)

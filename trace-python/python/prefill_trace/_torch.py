@@ -12,14 +12,9 @@ F = TypeVar("F", bound=Callable[..., bool])
 _modules = sys.modules
 
 
-def is_compiling() -> bool:
-    """Whether torch.compile is tracing the caller. It cannot trace a native call."""
-    return _ask_if_compiling()
-
-
 def _find_compiler_and_ask() -> bool:
     """Puts PyTorch's own function in its place, once there is one, since every probe asks."""
-    global _ask_if_compiling
+    global is_compiling
     try:
         ask = "torch.compiler" in _modules and _modules["torch.compiler"].is_dynamo_compiling
     except AttributeError:
@@ -32,11 +27,12 @@ def _find_compiler_and_ask() -> bool:
         return _note_being_traced()
     # Code that was compiled through this function would be compiled again if it changed.
     if not _was_traced:
-        _ask_if_compiling = ask
+        is_compiling = ask
     return False
 
 
-_ask_if_compiling: Callable[[], bool] = _find_compiler_and_ask
+# Whether torch.compile is tracing the caller. It cannot trace a native call.
+is_compiling: Callable[[], bool] = _find_compiler_and_ask
 _was_traced = False
 
 

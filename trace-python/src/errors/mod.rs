@@ -69,14 +69,20 @@ pub(crate) fn or_else<T>(
 }
 
 /// Calls a recipe's expression.
-///
-/// An exception with no arguments from C code looks like one that another thread has sent. After such an
-/// exception the expression is called again: if it raises the same type, the error is the expression's own.
 #[inline]
 pub(crate) fn evaluate<'py>(expression: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    let py = expression.py();
-    expression.call0().or_else(|error| {
-        let fails_alike = || expression.call0().is_err_and(|again| again.get_type(py).is(error.get_type(py)));
+    evaluate_with(expression.py(), || expression.call0())
+}
+
+/// An exception with no arguments from C code looks like one that another thread has sent. After such an
+/// exception the expression is evaluated again: if it raises the same type, the error is the expression's own.
+#[inline]
+pub(crate) fn evaluate_with<'py>(
+    py: Python<'py>,
+    expression: impl Fn() -> PyResult<Bound<'py, PyAny>>,
+) -> PyResult<Bound<'py, PyAny>> {
+    expression().or_else(|error| {
+        let fails_alike = || expression().is_err_and(|again| again.get_type(py).is(error.get_type(py)));
         if origin(py, &error) != Origin::AnotherThread || !fails_alike() {
             return Err(error);
         }

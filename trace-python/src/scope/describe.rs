@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString, PyTuple};
+use pyo3::types::{PyDict, PyString};
 use trace_runtime::__private::schema::phase::CHUNK_SKIPPED;
 use trace_runtime::__private::schema::{RowKind, is_reserved_field, is_reserved_phase};
 use trace_runtime::__private::{
@@ -16,6 +16,7 @@ use trace_runtime::__private::{
 };
 use trace_runtime::{Member, Stream};
 
+use super::fields::Fields;
 use super::innermost::{self, Innermost};
 use super::modules::Attached;
 use crate::capture::{self, Profiled};
@@ -24,35 +25,6 @@ use crate::{hooks, values};
 
 /// What warnings call a chunk, where they would give a span's phase.
 const CHUNK: &str = "a chunk";
-
-pub(crate) enum Fields {
-    Table(Py<PyDict>),
-    /// Each name, and then its value.
-    Pairs(Py<PyTuple>),
-}
-
-impl Fields {
-    #[inline]
-    fn try_for_each<'py>(
-        &self,
-        py: Python<'py>,
-        mut visit: impl FnMut(&str, &Bound<'py, PyAny>) -> PyResult<()>,
-    ) -> PyResult<()> {
-        let mut visit = |name: &Bound<'py, PyAny>, value: &Bound<'py, PyAny>| {
-            visit(name.cast::<PyString>()?.to_str()?, value)
-        };
-        match self {
-            Self::Table(table) => table.bind(py).iter().try_for_each(|(name, value)| visit(&name, &value)),
-            Self::Pairs(pairs) => {
-                let mut items = pairs.bind(py).iter_borrowed();
-                while let Some((name, value)) = items.next().zip(items.next()) {
-                    visit(&name, &value)?;
-                }
-                Ok(())
-            }
-        }
-    }
-}
 
 pub(crate) struct Details {
     pub(crate) fields: Option<Fields>,
@@ -108,7 +80,7 @@ impl Details {
         mut add: impl FnMut(&str, Value<'_>),
     ) -> PyResult<()> {
         let Some(fields) = &self.fields else { return Ok(()) };
-        fields.try_for_each(py, |name, object| {
+        fields.try_for_each(py, |name, value| {
             // An overlay's names were checked when it was built.
             if !self.is_lazy && is_reserved_field(name, kind) {
                 return Err(PyValueError::new_err(format!(
@@ -118,11 +90,8 @@ impl Details {
             if !wanted(name) {
                 return Ok(());
             }
-            let mut add =
-                |object: &Bound<'_, PyAny>| values::with_field(object, &mut |value| add(name, value));
             // A value's type can change from call to call, so a wrong one never raises.
-            let added =
-                if self.is_lazy { evaluate(object).and_then(|value| add(&value)) } else { add(object) };
+            let added = value().and_then(|object| values::with_field(&object, &mut |value| add(name, value)));
             if added.is_err() {
                 contained(py, name, phase, added)?;
             }
@@ -316,8 +285,12 @@ pub(crate) fn start_watch(
 
 fn write_note(py: Python<'_>, phase: &str, fields: Option<Py<PyDict>>, is_lazy: bool) -> PyResult<()> {
     let innermost = innermost::find(py)?;
-    let builder = Details { fields: fields.map(Fields::Table), stream: None, is_lazy }
-        .builder(py, &innermost, phase)?;
+    let builder = Details {
+        fields: fields.map(if is_lazy { Fields::Lambdas } else { Fields::Values }),
+        stream: None,
+        is_lazy,
+    }
+    .builder(py, &innermost, phase)?;
     if let Some(builder) = builder {
         builder.note();
     }

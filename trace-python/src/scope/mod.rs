@@ -1,11 +1,12 @@
 //! The context manager behind spans, chunks and executions. No borrow of one is held while Python
 //! code can run.
 //!
-//! Entering one finds the `innermost` open scope, and has `describe` evaluate its fields and start it.
+//! Entering one finds the `innermost` open scope, and has `describe` evaluate its `fields` and start it.
 //! `rules` has what else a recipe can say of a span, and `modules` has a chunk's probes on a model.
 //! `probe`, `timed` and `graph` are what overlays insert.
 
 pub(crate) mod describe;
+mod fields;
 pub(crate) mod graph;
 pub(crate) mod innermost;
 mod modules;
@@ -23,16 +24,17 @@ use trace_runtime::__private::{OpenSpan, SpanContext, is_active};
 use crate::capture::{Profiled, Range};
 use crate::errors::contained_when_serving;
 use crate::hooks;
-use describe::{Batch, Details, Fields, OpenChunk, Watched, start_watch};
+use describe::{Batch, Details, OpenChunk, Watched, start_watch};
+use fields::Fields;
 use graph::Capturing;
-use innermost::{Innermost, Links};
+use innermost::{Found, Innermost, Keeper, Links};
 use modules::Attached;
 use rules::{Between, Rules};
 
 /// What entering a scope will do.
 enum Plan {
     Span(Py<PyString>, Details, Rules),
-    Chunk(Batch, Details),
+    Chunk(Box<Batch>, Details),
     Watch(Watched),
     Graph(Capturing),
     Execution,
@@ -44,8 +46,8 @@ enum Plan {
 pub(crate) struct Scope {
     /// Taken on entry, so that no tensor among the fields is kept alive.
     plan: Option<Plan>,
-    /// It is known not to be opened by a generator.
-    is_in_plain_function: bool,
+    /// For a probe that is entered at once, and that nothing can suspend: what was innermost when it was made.
+    found: Option<Found>,
     span: Option<OpenSpan>,
     is_open: bool,
     links: Links,
@@ -56,8 +58,6 @@ pub(crate) struct Scope {
     phase: Option<Py<PyString>>,
     /// Whether it is a chunk, timed or not.
     is_step: bool,
-    /// What runs inside it is not told of it.
-    is_leaf: bool,
     between: Option<Box<Between>>,
     /// The scope that goes on when this one closes.
     interrupted: Option<Py<Scope>>,
@@ -76,12 +76,16 @@ impl Scope {
         self.span.as_ref()?.context()
     }
 
-    /// `generator` finds the generator frame that will own the scope, if there is one.
-    fn open(scope: &Bound<'_, Self>, generator: impl FnOnce() -> PyResult<Option<usize>>) -> PyResult<()> {
+    /// `found` spares looking for the innermost scope. `keeper` says where this one is to be found in turn.
+    fn open(
+        scope: &Bound<'_, Self>,
+        found: Option<Found>,
+        keeper: impl FnOnce() -> PyResult<Keeper>,
+    ) -> PyResult<()> {
         let py = scope.py();
         let plan = scope.borrow_mut().plan.take();
         let opened = match &plan {
-            Some(plan) => Self::start(scope, plan, generator),
+            Some(plan) => Self::start(scope, plan, found, keeper),
             None => Err(PyRuntimeError::new_err("a span or chunk can be entered once; make a new one")),
         };
         opened.or_else(|error| {
@@ -97,69 +101,88 @@ impl Scope {
     fn start(
         scope: &Bound<'_, Self>,
         plan: &Plan,
-        generator: impl FnOnce() -> PyResult<Option<usize>>,
+        found: Option<Found>,
+        keeper: impl FnOnce() -> PyResult<Keeper>,
     ) -> PyResult<()> {
         let py = scope.py();
-        let innermost = innermost::find(py)?;
-        let holding = |span| Self { span, ..Self::default() };
-        let mut state = match plan {
+        let innermost = found.map_or_else(|| innermost::find(py), |found| Ok(found.bind(py)))?;
+        let is_parent = match plan {
             Plan::Span(phase, details, rules) => {
-                Self::start_span(&innermost, phase.bind(py), details, rules)?
+                Self::start_span(scope, &innermost, phase.bind(py), details, rules)?
             }
-            Plan::Chunk(batch, details) => {
-                let OpenChunk { span, modules, profiled } = details.start_chunk(py, &innermost, batch)?;
-                let range = Range::open(py, CHUNK_TOTAL);
-                Self { modules, range, profiled, is_step: true, ..holding(span) }
-            }
-            Plan::Watch(watched) => holding(start_watch(py, &innermost, watched)?),
-            Plan::Graph(capturing) => capturing.start(py, &innermost)?,
-            Plan::Join(context) => holding(context.as_deref().cloned().map(OpenSpan::entering)),
-            Plan::Execution => {
-                let span = innermost.with_context(|context| context.cloned()).map(OpenSpan::entering);
-                Self { is_execution: true, ..holding(span) }
+            _ => {
+                let mut state = Self::start_other(py, plan, &innermost)?;
+                state.is_open = state.span.is_some() || state.is_execution;
+                let is_open = state.is_open;
+                if is_open {
+                    *scope.borrow_mut() = state;
+                }
+                is_open
             }
         };
-        if state.span.is_none() && !state.is_execution {
+        if !is_parent {
             return Ok(());
         }
-        let generator = generator()?;
-        let is_leaf = state.is_leaf;
-        state.is_open = true;
-        *scope.borrow_mut() = state;
-        if is_leaf {
-            return Ok(());
-        }
-        let pushed = innermost.push(scope, generator);
+        let pushed = keeper().and_then(|keeper| innermost.push(scope, keeper));
         if pushed.is_err() {
             Self::close(scope, true)?;
         }
         pushed
     }
 
+    /// Returns whether what runs inside it is to be told of it.
     fn start_span(
+        scope: &Bound<'_, Self>,
         innermost: &Innermost<'_>,
         phase: &Bound<'_, PyString>,
         details: &Details,
         rules: &Rules,
-    ) -> PyResult<Self> {
+    ) -> PyResult<bool> {
         let py = phase.py();
-        let mut state = Self::default();
         let name = phase.to_str()?;
         if !rules.allow(py, innermost, name)? {
-            return Ok(state);
+            return Ok(false);
         }
-        state.is_leaf = rules.follows_chunk
+        let is_after_chunk = rules.follows_chunk
             && !innermost.with_context(|outer| outer.is_some_and(SpanContext::is_in_chunk));
-        state.phase = Some(phase.clone().unbind());
-        state.interrupted = rules::interrupt(innermost, name).map(Bound::unbind);
-        state.between = Between::new(py, rules, innermost);
-        state.span = if state.is_leaf {
+        let interrupted = rules::interrupt(innermost, name).map(Bound::unbind);
+        let between = Between::new(py, rules, innermost);
+        let span = if is_after_chunk {
             details.start_after_chunk(py, innermost, name)?
         } else {
             details.start_span(py, innermost, name)?
         };
-        state.range = state.span.as_ref().and_then(|_| Range::open(py, name));
-        Ok(state)
+        if span.is_none() {
+            return Ok(false);
+        }
+        let range = Range::open(py, name);
+        let mut state = scope.borrow_mut();
+        state.span = span;
+        state.is_open = true;
+        state.phase = Some(phase.clone().unbind());
+        state.interrupted = interrupted;
+        state.between = between;
+        state.range = range;
+        Ok(!is_after_chunk)
+    }
+
+    fn start_other(py: Python<'_>, plan: &Plan, innermost: &Innermost<'_>) -> PyResult<Self> {
+        let holding = |span| Self { span, ..Self::default() };
+        Ok(match plan {
+            Plan::Span(..) => Self::default(),
+            Plan::Chunk(batch, details) => {
+                let OpenChunk { span, modules, profiled } = details.start_chunk(py, innermost, batch)?;
+                let range = Range::open(py, CHUNK_TOTAL);
+                Self { modules, range, profiled, is_step: true, ..holding(span) }
+            }
+            Plan::Watch(watched) => holding(start_watch(py, innermost, watched)?),
+            Plan::Graph(capturing) => capturing.start(py, innermost)?,
+            Plan::Join(context) => holding(context.as_deref().cloned().map(OpenSpan::entering)),
+            Plan::Execution => {
+                let span = innermost.with_context(|context| context.cloned()).map(OpenSpan::entering);
+                Self { is_execution: true, ..holding(span) }
+            }
+        })
     }
 
     /// Closes it, with up-to-date evidence if that ends a chunk. The error is the engine's own, as from a signal.
@@ -210,10 +233,16 @@ impl Scope {
 impl Scope {
     fn __enter__(scope: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
         if is_active() {
-            let is_in_plain_function = scope.borrow().is_in_plain_function;
-            Self::open(&scope, || {
-                if is_in_plain_function { Ok(None) } else { innermost::calling_generator(scope.py()) }
-            })?;
+            let found = scope.borrow_mut().found.take();
+            let is_plain = found.is_some();
+            let keeper = || {
+                if is_plain {
+                    Ok(Keeper::Thread)
+                } else {
+                    innermost::calling_generator(scope.py()).map(Keeper::of)
+                }
+            };
+            Self::open(&scope, found, keeper)?;
         }
         Ok(scope)
     }
@@ -274,7 +303,7 @@ pub(crate) fn span(
     if !is_active() {
         return Ok(INERT.get_or_try_init(py, || Py::new(py, Scope::default()))?.clone_ref(py));
     }
-    let fields = fields.map(|fields| Fields::Table(fields.clone().unbind()));
+    let fields = fields.map(|fields| Fields::Values(fields.clone().unbind()));
     let details = Details { fields, stream, is_lazy: false };
     Py::new(py, Scope::planned(Plan::Span(phase.clone().unbind(), details, Rules::default())))
 }
@@ -296,8 +325,12 @@ pub(crate) fn chunk(
     is_lazy: bool,
     modules: Option<Py<PyAny>>,
 ) -> Scope {
-    let details = Details { fields: fields.map(Fields::Table), stream, is_lazy };
-    Scope::planned(Plan::Chunk(Batch { members, when, groups, modules }, details))
+    let details = Details {
+        fields: fields.map(if is_lazy { Fields::Lambdas } else { Fields::Values }),
+        stream,
+        is_lazy,
+    };
+    Scope::planned(Plan::Chunk(Box::new(Batch { members, when, groups, modules }), details))
 }
 
 #[pyfunction]
@@ -330,5 +363,5 @@ pub(crate) fn begin(chunk: &Bound<'_, PyAny>) -> PyResult<()> {
     if let Some(earlier) = earlier {
         Scope::finish(earlier.bind(py), false)?;
     }
-    Scope::open(chunk, || Ok(execution.borrow().links.generator))
+    Scope::open(chunk, None, || Ok(Keeper::of(execution.borrow().links.generator)))
 }

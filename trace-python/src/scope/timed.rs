@@ -1,10 +1,11 @@
-//! The wrapper that an overlay puts around one callee, as in `timed(f, span("f"))(x)`.
+//! The wrapper that an overlay puts around one callee, as in `timed(f, probe(("f",)))(x)`.
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use trace_runtime::__private::is_active;
 
 use super::Scope;
+use super::innermost::Keeper;
 
 /// Calls a function inside a scope. Being native, it adds no frame to the stack.
 #[pyclass(module = "prefill_trace", frozen)]
@@ -22,7 +23,9 @@ impl Timed {
         kwargs: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let scope = self.scope.bind(args.py());
-        Scope::open(scope, || Ok(None))?;
+        // What was innermost may have changed, since a call can have several of these.
+        let found = scope.borrow_mut().found.take();
+        Scope::open(scope, None, || Ok(if found.is_some() { Keeper::Thread } else { Keeper::Context }))?;
         let result = self.callee.bind(args.py()).call(args, kwargs);
         Scope::close(scope, result.is_err())?;
         result

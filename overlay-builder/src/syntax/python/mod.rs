@@ -1,7 +1,7 @@
 //! Python: decoding and parsing a file, outlining it, and checking a recipe's expressions.
 
 mod compiled;
-mod dotted_name;
+pub(crate) mod dotted_name;
 pub(super) mod encoding;
 pub(super) mod expression;
 pub(super) mod outline;

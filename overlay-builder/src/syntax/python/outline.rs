@@ -1,11 +1,12 @@
 //! Finds the functions, calls and statements of a Python file.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use anyhow::Result;
 use ruff_python_ast::token::{TokenKind, Tokens};
-use ruff_python_ast::visitor::{Visitor, walk_body, walk_expr, walk_stmt};
-use ruff_python_ast::{Decorator, Expr, Stmt, StmtFunctionDef};
+use ruff_python_ast::visitor::{Visitor, walk_body, walk_except_handler, walk_expr, walk_stmt};
+use ruff_python_ast::{Decorator, ExceptHandler, Expr, Stmt, StmtFunctionDef};
 use ruff_text_size::Ranged;
 
 use super::compiled::Compilers;
@@ -25,6 +26,7 @@ pub(crate) fn outline(text: &str) -> Result<Outline> {
     let first = body.iter().enumerate().find(|statement| !is_preamble(statement));
     Ok(Outline {
         functions: finder.functions,
+        unbound_names: finder.unbound_names,
         is_instrumented: parsed.tokens().iter().any(|token| &text[token.range()] == PROBES),
         lines: logical_lines(text, parsed.tokens()),
         first_statement: first.map_or(text.len(), |(_, statement)| statement.start().into()),
@@ -77,6 +79,7 @@ fn assigned(target: &Expr) -> Vec<String> {
 struct Finder {
     compilers: Compilers,
     functions: Vec<Function>,
+    unbound_names: BTreeSet<String>,
     /// The classes and functions around the node being visited.
     path: Vec<String>,
     /// The function that the node runs in. A class body runs in none.
@@ -115,6 +118,7 @@ impl Finder {
                 name: self.path.join("."),
                 head: function.name.start().into(),
                 refusal,
+                may_suspend: function.is_async,
                 parameters: parameters.collect(),
                 ..Function::default()
             });
@@ -175,6 +179,12 @@ impl Visitor<'_> for Finder {
         }
     }
 
+    fn visit_except_handler(&mut self, handler: &ExceptHandler) {
+        let ExceptHandler::ExceptHandler(clause) = handler;
+        self.unbound_names.extend(clause.name.as_ref().map(ToString::to_string));
+        walk_except_handler(self, handler);
+    }
+
     /// A function's annotations are not evaluated when it runs.
     fn visit_annotation(&mut self, _: &Expr) {}
 
@@ -189,7 +199,12 @@ impl Visitor<'_> for Finder {
             function.calls.push(Call { callee, range: range(&*call.func), refusal });
         }
         if let (Expr::Yield(_) | Expr::YieldFrom(_), Some(function)) = (expr, self.function()) {
-            function.is_generator = true;
+            function.may_suspend = true;
+        }
+        if let Expr::Name(name) = expr
+            && name.ctx.is_del()
+        {
+            self.unbound_names.insert(name.id.to_string());
         }
         self.is_in_string |= matches!(expr, Expr::FString(_) | Expr::TString(_));
         walk_expr(self, expr);

@@ -5,7 +5,10 @@ use ruff_python_ast::comparable::ComparableStmt;
 use ruff_python_ast::visitor::transformer::{Transformer, walk_expr};
 use ruff_python_ast::{Expr, ExprCall, Stmt, StmtWith, Suite};
 
+use crate::syntax::python::dotted_name::dotted;
 use crate::syntax::python::parse;
+
+const IS_COMPILING: &str = "_prefill_trace.compiler.is_compiling";
 
 pub(super) fn differs_only_by_probes(on: &str, base: &str) -> Result<bool> {
     let mut on = parse::module(on)?.into_suite();
@@ -24,11 +27,14 @@ fn probe_call<'a>(expr: &'a Expr, functions: &[&str]) -> Option<&'a ExprCall> {
 
 /// Whether it is made of nothing but calls to the runtime. Older trees have `span` where newer ones have `probe`.
 fn is_probe_manager(expr: &Expr) -> bool {
-    const FUNCTIONS: [&str; 9] =
-        ["span", "probe", "idle", "is_compiling", "compiled_away", "chunk", "execution", "watch", "graph"];
+    const FUNCTIONS: [&str; 8] =
+        ["span", "probe", "idle", "compiled_away", "chunk", "execution", "watch", "graph"];
     match expr {
         Expr::If(choice) => {
-            [&choice.test, &choice.body, &choice.orelse].iter().all(|part| is_probe_manager(part))
+            let asked = choice.test.as_call_expr().filter(|call| call.arguments.is_empty());
+            asked.and_then(|call| dotted(&call.func)).is_some_and(|name| name == IS_COMPILING)
+                && is_probe_manager(&choice.body)
+                && is_probe_manager(&choice.orelse)
         }
         Expr::BoolOp(either) => either.values.iter().all(is_probe_manager),
         _ => probe_call(expr, &FUNCTIONS).is_some(),

@@ -119,7 +119,7 @@ impl Gpu {
             return Err(violation("a launch in another context than its kernel's"));
         }
         invalidate(self.blocking_captures(stream)?, CAPTURE_IMPLICIT)?;
-        if function % 2 == 0 {
+        if function.is_multiple_of(2) {
             return self.submit(stream, Operation::Work(parameter(0)));
         }
         let [slots, mask, increment, id] = [0, 1, 2, 3].map(parameter);

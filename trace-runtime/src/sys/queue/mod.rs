@@ -16,6 +16,7 @@ pub(crate) use protocol::{Priority, Queue, Receiver};
 /// 1 MiB, with the word that holds the length.
 pub(crate) const MAX_RECORD_WORDS: usize = 1 << 17;
 const USUAL_RECORD_WORDS: usize = 32;
+const PREFETCH_DISTANCE_WORDS: usize = 4 * USUAL_RECORD_WORDS;
 
 impl Queue {
     /// A queue with room for this many records of the usual size, and for two of the largest.
@@ -30,6 +31,18 @@ impl Queue {
     }
 }
 
+/// The receiver's core zeroed these words last, and fetching them back would be a third of a span's cost.
+#[inline(always)]
+fn prefetch_for_writing(words: *const AtomicU64) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: it is only a hint, at any address.
+    unsafe {
+        std::arch::asm!("prefetchw [{0}]", "prefetchw [{0} + 64]", "prefetchw [{0} + 128]", in(reg) words, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = words;
+}
+
 /// Copies without atomics, which lets the compiler use vector instructions.
 ///
 /// # Safety
@@ -37,6 +50,7 @@ impl Queue {
 /// Both slices are equally long, and no other thread reads or writes `target` meanwhile.
 #[inline(always)]
 unsafe fn copy_words(source: &[u64], target: &[AtomicU64]) {
+    prefetch_for_writing(target.as_ptr().wrapping_add(PREFETCH_DISTANCE_WORDS));
     // SAFETY: an atomic may be written through a shared reference, and the caller rules out a race.
     unsafe {
         target.as_ptr().cast::<u64>().cast_mut().copy_from_nonoverlapping(source.as_ptr(), source.len())
