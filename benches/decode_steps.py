@@ -9,11 +9,10 @@ import prefill_trace as pt
 
 # Without it, the guard for torch.compile would have nothing to ask.
 import torch  # noqa: F401
-from viztracer import VizTracer
+from peer import TRACER
 
 BURST, BURSTS = 2000, 60
 DECODING = [("request", 4096, 1, False)]
-TRACER = VizTracer(verbose=0)
 
 
 def steps() -> None:

@@ -11,12 +11,12 @@ import prefill_trace as pt
 import probed_engine as plain
 import torch
 from pausing import set_paused
-from viztracer import VizTracer
+from peer import TRACER, with_its_hook
 
 BURST, BURSTS, TURNS = 2000, 15, 4
 LAYERS, STEPS = 32, 5
+SPANS_IN_A_STEP = LAYERS * (1 + plain.PHASES_IN_A_LAYER)
 PREFILLING, DECODING = [("request", 0, 4096)], [("request", 4096, 1, False)]
-TRACER = VizTracer(verbose=0)
 probed = importlib.import_module("engine.probed")
 
 
@@ -38,19 +38,25 @@ def added_to_a_call(members: Any) -> float:
     return (nanoseconds(lambda: calls(probed)) - nanoseconds(lambda: calls(plain))) / BURST
 
 
-def viztracer() -> float:
+def viztracer(tracer: Any = TRACER) -> float:
     def events() -> None:
         for _ in range(BURST):
-            with TRACER.log_event("indexer.topk"):
+            with tracer.log_event("indexer.topk"):
                 pass
 
     return nanoseconds(events) / BURST
 
 
+def hooked_viztracer() -> float:
+    with with_its_hook(BURST) as tracer:
+        return viztracer(tracer)
+
+
 def model_of(layers: int) -> Any:
     block = type("Block", (torch.nn.Sequential,), {})
+    part = type("Part", (torch.nn.Module,), {"forward": lambda self, hidden: hidden})
     phases = range(plain.PHASES_IN_A_LAYER)
-    return torch.nn.Sequential(*(block(*(torch.nn.Identity() for _ in phases)) for _ in range(layers)))
+    return torch.nn.Sequential(*(block(*(part() for _ in phases)) for _ in range(layers)))
 
 
 def added_to_a_step(model: Any) -> float:
@@ -72,9 +78,10 @@ def turn(model: Any, empty_model: Any) -> dict[str, float]:
     figures = medians(
         recorded=lambda: added_to_a_call(PREFILLING),
         decoding=lambda: added_to_a_call(DECODING),
-        module=lambda: added_to_a_step(model) / (LAYERS * (plain.PHASES_IN_A_LAYER + 1)),
+        module=lambda: added_to_a_step(model) / SPANS_IN_A_STEP,
         chunk=lambda: added_to_a_step(empty_model),
         viztracer=viztracer,
+        hooked=hooked_viztracer,
     )
     set_paused(True)
     figures |= medians(paused=lambda: added_to_a_call(PREFILLING), viztracer_beside_paused=viztracer)
@@ -86,4 +93,4 @@ if __name__ == "__main__":
     models = model_of(LAYERS), torch.nn.Identity()
     turns = [turn(*models) for _ in range(TURNS)]
     figures = {name: statistics.median(each[name] for each in turns) for name in turns[0]}
-    print(json.dumps({**figures, "rows": TURNS * BURSTS * BURST}))
+    print(json.dumps({**figures, "rows": TURNS * BURSTS * (BURST + STEPS * SPANS_IN_A_STEP)}))

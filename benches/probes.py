@@ -27,7 +27,7 @@ def overlay_path() -> Iterator[str]:
 def probe_costs(rounds: int) -> list[Figures]:
     with overlay_path() as path:
         return [
-            with_all_rows_written("inserted_probes.py", '"rows":', PYTHONPATH=path) for _ in range(rounds)
+            with_all_rows_written("inserted_probes.py", '"layer":', PYTHONPATH=path) for _ in range(rounds)
         ]
 
 
@@ -35,6 +35,7 @@ def probe(rounds: int) -> None:
     results = probe_costs(rounds)
     for what, ours, peer in [
         ("An inserted probe with two fields", "recorded", "viztracer"),
+        ("  against viztracer with its hook", "recorded", "hooked"),
         ("  in a decode step", "decoding", "viztracer"),
         ("  paused", "paused", "viztracer_beside_paused"),
         ("A probe on a module", "module", "viztracer"),

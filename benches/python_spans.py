@@ -11,7 +11,7 @@ import prefill_trace as pt
 
 # Without it, the guard for torch.compile would have nothing to ask.
 import torch  # noqa: F401
-from viztracer import VizTracer
+from peer import TRACER
 
 BURST, BURSTS = 2000, 60
 
@@ -34,10 +34,6 @@ def empty() -> None:
     for _ in range(BURST):
         with Empty():
             pass
-
-
-# It is not started, so it records these events alone and pays for no profiling hook.
-TRACER = VizTracer(verbose=0)
 
 
 def viztracer() -> None:

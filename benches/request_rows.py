@@ -15,7 +15,7 @@ from typing import Any
 # Without it, the guard for torch.compile would have nothing to ask.
 import torch  # noqa: F401
 from measuring import output
-from viztracer import VizTracer
+from peer import TRACER
 
 BURST, BURSTS = 400, 60
 FRONT_END = "vllm/v1/engine/output_processor.py"
@@ -83,12 +83,12 @@ def serving(tree: str) -> Callable[[], None]:
     return burst
 
 
-def viztracer_events(tracer: VizTracer) -> Callable[[], None]:
+def viztracer_events() -> Callable[[], None]:
     """As many events as a request has rows."""
 
     def burst() -> None:
         for _ in range(5 * BURST):
-            with tracer.log_event("request"):
+            with TRACER.log_event("request"):
                 pass
 
     return burst
@@ -104,7 +104,7 @@ def nanoseconds(burst: Callable[[], None]) -> float:
 
 if __name__ == "__main__":
     build_trees()
-    arms = [serving("on"), serving("off"), viztracer_events(VizTracer(verbose=0))]
+    arms = [serving("on"), serving("off"), viztracer_events()]
     times = [[nanoseconds(arm) for arm in arms] for _ in range(BURSTS)]
     on_ns, off_ns, peer_ns = (statistics.median(each) for each in zip(*times, strict=True))
     print(json.dumps({"ns": on_ns - off_ns, "peer_ns": peer_ns, "rows": 5 * BURST * BURSTS}))

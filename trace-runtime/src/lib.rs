@@ -68,7 +68,7 @@ pub mod __private {
     pub use crate::api::ranks::{declare_group_rank, set_detected_rank};
     pub use crate::api::requests::send_request;
     pub use crate::api::task::Task;
-    pub use crate::cuda::{prepare_marks, set_sharing_window};
+    pub use crate::cuda::{outside_engine, prepare_marks, set_sharing_window};
     pub use crate::flight::{
         FlightRecord, FlightSnapshot, Gauge, RING_FOLDER, RecordKind, SHARED_MEMORY, remove_ring,
     };

@@ -3,7 +3,6 @@
 import functools
 import weakref
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any
 
 from . import _native, _torch
@@ -18,40 +17,49 @@ class Probe:
 
     def __init__(self, place: Place) -> None:
         self.module = weakref.ref(place.module)
-        self.phase = place.phase
-        self.whole = place.whole
-        self.layer = place.layer
+        self.place_as(place)
 
-    def span(self, arguments: tuple[Any, ...]) -> AbstractContextManager[Any]:
-        if self.whole:
-            return _native.probe((self.phase,), between=ATTENTION_PHASES)
-        if self.phase == "encoder":
-            return _native.probe((self.phase,), outermost=True)
-        if self.phase == "moe" and arguments and hasattr(arguments[0], "shape"):
-            return _native.probe((self.phase, ("hidden",)), arguments[:1])
-        if self.layer is None:
-            return _native.probe((self.phase,))
-        return _native.probe((self.phase, ("layer",)), (self.layer,))
+    def place_as(self, place: Place) -> None:
+        """Prepares all that is the same for each call."""
+        self.whole = place.whole
+        self.is_moe = place.phase == "moe"
+        site = (place.phase, ("layer",))
+        if place.whole:
+            self.span = functools.partial(_native.probe, site, between=ATTENTION_PHASES)
+        elif place.phase == "encoder":
+            self.span = functools.partial(_native.probe, site, outermost=True)
+        else:
+            self.span = functools.partial(
+                _native.probe, site, None if place.layer is None else (place.layer,)
+            )
+
+
+MOE_SITE = ("moe", ("hidden",))
 
 
 def _timed_call(probe: Probe, call: Call, /, *arguments: Any, **named: Any) -> Any:
     if _torch.is_compiling():
         return call(*arguments, **named)
-    with probe.span(arguments) as span:
+    has_hidden = probe.is_moe and arguments and hasattr(arguments[0], "shape")
+    with _native.probe(MOE_SITE, arguments[:1]) if has_hidden else probe.span() as span:
         result = call(*arguments, **named)
     # No probe found its kernel, so its time is not all projections.
     if probe.whole and getattr(span, "was_never_interrupted", False):
-        probe.phase, probe.whole = probe.whole, None
+        probe.place_as(Place(probe.module(), probe.whole))
     return result
+
+
+def _is_probed(call: object) -> bool:
+    """Another thread may be in a chunk of the same model."""
+    return isinstance(call, functools.partial) and call.func is _timed_call
 
 
 def _compiled_call(module: Module) -> Call | None:
     """What `module.compile()` left, if it was called."""
     call = module._compiled_call_impl
-    # Another thread may be in a chunk of the same model.
-    if getattr(call, "func", None) is _timed_call:
+    if _is_probed(call):
         call = call.args[1]
-    return call if hasattr(call, "_torchdynamo_orig_callable") else None
+    return call if call is not None and hasattr(call, "_torchdynamo_orig_callable") else None
 
 
 def _holders(module: Module, probed: set[int]) -> list[Module]:
@@ -103,8 +111,7 @@ def probes(
     calls: list[tuple[dict[str, Any], Call]] = []
     for probe in _probes_of(root(), has_standard_names, kernels):
         module: Module = probe.module()
-        call = module._compiled_call_impl or module._call_impl
-        # Another thread may be in a chunk of the same model.
-        if getattr(call, "func", None) is not _timed_call:
-            calls.append((module.__dict__, functools.partial(_timed_call, probe, call)))
+        call = module._compiled_call_impl
+        if call is None or not _is_probed(call):
+            calls.append((module.__dict__, functools.partial(_timed_call, probe, call or module._call_impl)))
     return calls

@@ -112,7 +112,6 @@ impl Details {
         phase: &str,
         wanted: impl Fn(&str) -> bool,
     ) -> PyResult<()> {
-        builder.note_arrival();
         self.visit_fields(py, phase, RowKind::Span, wanted, |name, value| builder.field(name, &value))
     }
 

@@ -19,7 +19,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyString};
 use trace_runtime::__private::schema::phase::CHUNK_TOTAL;
-use trace_runtime::__private::{OpenSpan, SpanContext, is_active};
+use trace_runtime::__private::{OpenSpan, SpanContext, is_active, outside_engine};
 
 use crate::capture::{Profiled, Range};
 use crate::errors::contained_when_serving;
@@ -85,6 +85,7 @@ impl Scope {
         let py = scope.py();
         let plan = scope.borrow_mut().plan.take();
         let opened = match &plan {
+            Some(plan @ Plan::Span(..)) => outside_engine(|| Self::start(scope, plan, found, keeper)),
             Some(plan) => Self::start(scope, plan, found, keeper),
             None => Err(PyRuntimeError::new_err("a span or chunk can be entered once; make a new one")),
         };
@@ -190,11 +191,14 @@ impl Scope {
         let py = scope.py();
         let is_timed_chunk =
             |scope: &Self| scope.is_step && scope.context().is_some_and(SpanContext::is_in_chunk);
-        let ends_chunk = {
-            let state = scope.borrow();
-            is_timed_chunk(&state)
-                || state.begun.as_ref().is_some_and(|chunk| is_timed_chunk(&chunk.borrow(py)))
-        };
+        let state = scope.borrow();
+        let is_span = state.phase.is_some();
+        let ends_chunk = is_timed_chunk(&state)
+            || state.begun.as_ref().is_some_and(|chunk| is_timed_chunk(&chunk.borrow(py)));
+        drop(state);
+        if is_span {
+            return outside_engine(|| Self::close(scope, failed));
+        }
         let counted = if ends_chunk && !failed { hooks::after_chunk(py) } else { Ok(()) };
         let closed = Self::close(scope, failed);
         counted.and(closed)

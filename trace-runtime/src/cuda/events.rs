@@ -38,7 +38,7 @@ pub(crate) struct Events {
 /// What timing needs to know of a span that starts.
 #[derive(Clone, Copy)]
 pub(crate) struct SpanStart {
-    /// When the engine's code came to it.
+    /// Its start on the host.
     pub(crate) reached_ns: u64,
     /// Whether the marks of the graphs that it launches are to be read.
     pub(crate) is_replay: bool,

@@ -22,7 +22,7 @@ mod stream;
 mod timer;
 mod timers;
 
-pub use boundary::set_sharing_window;
+pub use boundary::{outside_engine, set_sharing_window};
 pub(crate) use events::{SpanStart, Started, may_use_gpu};
 pub use marks::prepare_marks;
 pub(crate) use marks::{Capture, OpenMark, Site, SiteId};

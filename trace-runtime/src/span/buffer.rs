@@ -32,8 +32,6 @@ pub(super) struct SpanBuffer {
     pub(super) watch: Option<Watch>,
     /// For a span that is being captured into a graph.
     pub(super) open_mark: Option<cuda::OpenMark>,
-    /// When the engine's code came to it, if that was noted before its fields were evaluated.
-    pub(super) reached_ns: Option<u64>,
 }
 
 /// Boxed, since a buffer changes hands as a pointer.
@@ -64,7 +62,6 @@ impl SpanBuffer {
             cuda: None,
             watch: None,
             open_mark: None,
-            reached_ns: None,
         })
     }
 
@@ -79,7 +76,6 @@ impl SpanBuffer {
         // The engine's stream must not be kept alive.
         self.context.inherited.stream = None;
         self.has_own_layer = false;
-        self.reached_ns = None;
         self.message.clear();
         with_spares(|spares| {
             if spares.len() < MAX_SPARES {

@@ -13,7 +13,6 @@ use crate::format::schema::{key, phase};
 use crate::session::chunk_state::Disposition;
 use crate::session::registry;
 use crate::settings::Clock;
-use crate::sys::clock::monotonic_ns;
 use crate::sys::thread::thread_number;
 
 /// A span or note that will be recorded, while its fields are being evaluated.
@@ -105,14 +104,6 @@ impl SpanBuilder {
         let settings = chunk.channel.settings();
         settings.marks_graphs()
             || (chunk.disposition == Disposition::Recorded && settings.clock != Clock::Host)
-    }
-
-    /// Notes that the engine's code has come to the span. What follows until `start` launches no work, however slow.
-    #[inline]
-    pub fn note_arrival(&mut self) {
-        if self.0.context.inherited.stream.is_some() {
-            self.0.reached_ns = Some(monotonic_ns());
-        }
     }
 
     #[inline]
@@ -212,7 +203,7 @@ impl SpanBuilder {
             let settings = chunk.channel.settings();
             if cuda::may_use_gpu(settings.clock, stream) {
                 let span = SpanStart {
-                    reached_ns: buffer.reached_ns.unwrap_or(start_ns),
+                    reached_ns: start_ns,
                     is_replay: settings.graphs && Packed(buffer.message.body()).text() == phase::GRAPH_REPLAY,
                 };
                 buffer.cuda = Some(chunk.session.timers.start_span(stream, span));
