@@ -66,7 +66,8 @@ def serve(stack: ExitStack, folder: Path, *options: object) -> tuple[int, str]:
     """Its pid and its URL."""
     words = "prefill-trace", "serve", folder, "--listen=127.0.0.1:0", *options
     process = stack.enter_context(running(*words, XDG_STATE_HOME=stack.enter_context(scratch())))
-    return process.pid, first_line(process).split()[-1]
+    assert process.stdout
+    return process.pid, next(line for line in process.stdout if line.startswith("listening on ")).split()[-1]
 
 
 def start_ranks(stack: ExitStack, folders: list[Path], warm_chunks: int, interval: float) -> None:
