@@ -29,9 +29,8 @@ class Probe:
         elif place.phase == "encoder":
             self.span = functools.partial(_native.probe, site, outermost=True)
         else:
-            self.span = functools.partial(
-                _native.probe, site, None if place.layer is None else (place.layer,)
-            )
+            roots = None if place.layer is None else (place.layer,)
+            self.span = functools.partial(_native.probe, site, roots)
 
 
 MOE_SITE = ("moe", ("hidden",))
