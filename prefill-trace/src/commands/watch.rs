@@ -79,9 +79,9 @@ pub(super) fn run(options: &Options) -> Result<()> {
         };
         if let Some(file) = &options.prometheus {
             let name = file.file_name().unwrap_or_default().to_string_lossy();
-            output_file::write(file, &[], |out| {
-                out.write_all(present::prometheus(status.as_ref(), Some(&name)).as_bytes())
-            })?;
+            let metrics = present::prometheus(status.as_ref(), Some(&name))
+                + &present::unreachable_host_metrics(&source.unreachable_hosts(), &name);
+            output_file::write(file, &[], |out| out.write_all(metrics.as_bytes()))?;
         }
         if let Some(status) = &status {
             last_complaint.clear();

@@ -31,7 +31,7 @@ pub(crate) use fit::fit;
 pub(crate) use kernels::kernels;
 pub(crate) use live_page::live_page;
 pub(crate) use page::{diff_page, report_page};
-pub(crate) use prometheus::prometheus;
+pub(crate) use prometheus::{prometheus, unreachable_host_metrics};
 pub(crate) use report::{Grouping, check, report, short_report};
 pub(crate) use requests::{followed_requests, requests};
 pub(crate) use runs::{Cleaned, cleaned, runs};

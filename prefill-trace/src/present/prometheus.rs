@@ -4,7 +4,7 @@
 use std::time::UNIX_EPOCH;
 
 use cli_support::plain;
-use trace_report::{Clock, RankStatus, Status};
+use trace_report::{Clock, RankStatus, Status, UnreachableHost};
 
 use super::status::STATES;
 
@@ -73,6 +73,17 @@ pub(crate) fn prometheus(status: Option<&Status>, file: Option<&str>) -> String 
         })
     });
     text + &family("phase_median_seconds", "The median of recent spans, for the costliest phases.", phases)
+}
+
+/// Without it, the ranks of a lost host would only vanish.
+pub(crate) fn unreachable_host_metrics(hosts: &[UnreachableHost], file: &str) -> String {
+    if hosts.is_empty() {
+        return String::new();
+    }
+    let file = escaped(&plain(file));
+    let series =
+        hosts.iter().map(|host| (format!("{{file=\"{file}\",url=\"{}\"}}", escaped(&host.url)), 1.0));
+    family("host_unreachable", "1 for each service that watch could not read.", series)
 }
 
 /// The first server's series stay the same when a second one appears.

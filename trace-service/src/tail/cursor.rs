@@ -21,9 +21,6 @@ pub(crate) enum Start {
     Beginning,
     /// Pass over the files that have not changed since then.
     Since(SystemTime),
-    /// Pass over them all.
-    #[allow(dead_code)]
-    Now,
 }
 
 /// Where a file stands among its recording's segments.
@@ -98,7 +95,6 @@ impl Cursor {
         let is_passed_over = match start {
             Start::Beginning => false,
             Start::Since(since) => !may_have_rows_since(metadata.modified().ok(), since),
-            Start::Now => true,
         };
         if is_passed_over {
             self.offset = self.length;

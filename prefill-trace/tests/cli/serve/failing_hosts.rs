@@ -151,7 +151,7 @@ fn an_export_whose_second_reading_fails_leaves_no_file() {
 fn watch_shows_the_hosts_that_answer_and_names_the_rest() {
     let (folder, service) = job(4);
     let proxy = Proxy::new(&service, |_| Fate::Cut(0));
-    let ran = run(folder.path(), &format!("watch near {} --once --json", proxy.url));
+    let ran = run(folder.path(), &format!("watch near {} --once --json --prometheus m.prom", proxy.url));
     let status = ran.json();
     assert_eq!(
         json!([
@@ -162,6 +162,8 @@ fn watch_shows_the_hosts_that_answer_and_names_the_rest() {
         ]),
         json!([2, "closed", [1], proxy.url])
     );
+    let series = format!("prefill_trace_host_unreachable{{file=\"m.prom\",url=\"{}\"}} 1\n", proxy.url);
+    assert!(std::fs::read_to_string(folder.path().join("m.prom")).unwrap().ends_with(&series));
     let ran = run(folder.path(), &format!("watch {} --once", proxy.url));
     assert!(ran.code == 2 && ran.stderr.contains("is down or cut off"), "{}", ran.stderr);
 }

@@ -18,9 +18,11 @@ fn spread(from: &Path) -> TempDir {
     let hosts = TempDir::new().unwrap();
     for file in from.read_dir().unwrap().map(|entry| entry.unwrap()) {
         let name = file.file_name().into_string().unwrap();
-        let Some(rank) = name.strip_prefix("prefill-r").and_then(|rest| rest.split('-').next()) else {
+        if !name.ends_with(".jsonl") {
             continue;
-        };
+        }
+        // A front end runs beside rank 0.
+        let rank = name.strip_prefix("prefill-r").and_then(|rest| rest.split('-').next()).unwrap_or("0");
         for folder in [hosts.path().join(format!("h{rank}")), hosts.path().join("all")] {
             std::fs::create_dir_all(&folder).unwrap();
             std::fs::copy(file.path(), folder.join(&name)).unwrap();
@@ -102,14 +104,18 @@ fn files_are_served_however_they_are_named_saved_and_laid_out() {
 }
 
 #[test]
-fn saved_rows_and_a_url_of_rows_are_traces_too() {
+fn saved_rows_and_the_urls_of_rows_and_of_kept_traces_are_traces_too() {
     let job = finished_job();
     let hosts = spread(job.folder.path());
-    let service = Service::start(hosts.path(), "all");
+    let service = Service::start(hosts.path(), "all --keep-dir store");
     std::fs::write(hosts.path().join("saved.jsonl"), service.get("/v1/rows").body).unwrap();
-    for rows in ["saved.jsonl", &format!("{}/v1/rows?rank=0,1", service.url)] {
+    service.ask("PUT", "/v1/kept/job", &[], testkit::Trace::read(job.folder.path()).text.as_bytes()).json();
+    let url = &service.url;
+    for rows in ["saved.jsonl", &format!("{url}/v1/rows?phase=*,mlp"), &format!("{url}/v1/kept/job")] {
         assert_same(hosts.path(), "report {} --json", "all", rows);
     }
+    let ran = run(hosts.path(), &format!("report {url}/v1/kept/other"));
+    assert!(ran.code == 2 && ran.stderr.contains("404"), "{}", ran.stderr);
 }
 
 #[test]
