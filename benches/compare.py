@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 import engines
+import probes
 import profiles
 import reading
 import recording
@@ -20,6 +21,9 @@ BENCHMARKS = {
     "tail": recording.tail,
     "idle": recording.idle,
     "python": recording.python,
+    "probe": probes.probe,
+    "events": probes.events,
+    "prefill": probes.prefill,
     "decode": recording.decode,
     "evidence": recording.evidence,
     "request": recording.request,
