@@ -36,13 +36,15 @@ mod _native {
     #[pymodule_export]
     use crate::scope::describe::{note, notes};
     #[pymodule_export]
+    use crate::scope::functions::{begin, chunk, current_chunk, execution, is_in_step, span, watch};
+    #[pymodule_export]
     use crate::scope::graph::{graph, marks_graphs};
     #[pymodule_export]
     use crate::scope::probe::{idle, probe};
     #[pymodule_export]
     use crate::scope::timed::timed;
     #[pymodule_export]
-    use crate::scope::{ChunkHandle, Scope, begin, chunk, current_chunk, execution, is_in_step, span, watch};
+    use crate::scope::{ChunkHandle, Scope};
 
     /// Python takes longer than this to get any work to the driver, so spans that are closer can share an event.
     const SHARING_WINDOW_NS: u64 = 1000;
