@@ -100,7 +100,8 @@ fn stripping_the_probes_gives_back_every_byte() {
         let edited = bench.read(&format!("out/{file}"));
         let probes = bench.manifest("out")["probes"].take();
         let whole = probes.as_array().unwrap().iter().filter(|probe| probe["phase"] == "whole").count();
-        assert_eq!((whole, edited.matches("\"whole\"").count()), (functions, functions), "{edited}");
+        let opening = if is_python { "probe((\"whole\"" } else { "\"whole\"" };
+        assert_eq!((whole, edited.matches(opening).count()), (functions, functions), "{edited}");
         let mut rest = edited.bytes();
         assert!(code.bytes().all(|byte| rest.any(|other| other == byte)), "{edited}");
     }
