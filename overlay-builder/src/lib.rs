@@ -15,7 +15,7 @@
 //!
 //! let recipe = Recipe::load(&recipe.to_string_lossy())?;
 //! let sources = Sources::new(&[folder.path().into()])?;
-//! assert!(Tree::plan(&recipe, &sources, true)?.diff().contains(r#"span("step")"#));
+//! assert!(Tree::plan(&recipe, &sources, true)?.diff().contains(r#"probe(("step",))"#));
 //! # Ok::<(), anyhow::Error>(())
 //! ```
 //!
