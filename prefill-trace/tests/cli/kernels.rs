@@ -148,6 +148,13 @@ fn the_answer_is_the_same_in_any_order_of_events_and_however_the_file_is_saved()
     for bytes in [text.as_bytes(), &gzip(text.as_bytes()), &zstd, windows.as_bytes(), &utf16] {
         assert_eq!(answer(bytes), expected);
     }
+    let with_points = text.replace("\"correlation\": 3\n", "\"correlation\": 3.0\n").replacen(
+        "\"pid\": 7,",
+        "\"pid\": 7.0,",
+        5000,
+    );
+    assert!(with_points.contains("\"correlation\": 3.0"));
+    assert_eq!(answer(with_points.as_bytes()), expected);
     assert_eq!(kernel_rows(&answer(json!(events).to_string().as_bytes())), kernel_rows(&expected));
 }
 

@@ -66,8 +66,8 @@ impl Event {
                 b"ph" => is_complete = text(json)? == b"X",
                 b"cat" => category = Category::of(text(json)?),
                 b"name" => name = text(json)?,
-                b"pid" => thread[0] = text(json)?,
-                b"tid" => thread[1] = text(json)?,
+                b"pid" => thread[0] = id(json)?,
+                b"tid" => thread[1] = id(json)?,
                 b"ts" => start = text(json)?,
                 b"dur" => duration = text(json)?,
                 b"args" => self.correlation = correlation(json)?,
@@ -98,6 +98,12 @@ pub(super) fn text<'a>(json: &mut Jiter<'a>) -> Result<&'a [u8], JiterError> {
     Ok(if peek == Peek::String { &written[1..written.len() - 1] } else { written })
 }
 
+/// The same for a value that is only compared. Some tools write `1` as `1.0`.
+fn id<'a>(json: &mut Jiter<'a>) -> Result<&'a [u8], JiterError> {
+    let written = text(json)?;
+    Ok(written.strip_suffix(b".0").unwrap_or(written))
+}
+
 fn correlation(json: &mut Jiter<'_>) -> Result<Option<u64>, JiterError> {
     if json.peek()? != Peek::Object {
         return json.next_skip().map(|()| None);
@@ -106,7 +112,7 @@ fn correlation(json: &mut Jiter<'_>) -> Result<Option<u64>, JiterError> {
     let mut next = json.next_object_bytes()?;
     while let Some(key) = next {
         if key == b"correlation" {
-            found = str::from_utf8(text(json)?).ok().and_then(|number| number.parse().ok());
+            found = str::from_utf8(id(json)?).ok().and_then(|number| number.parse().ok());
         } else {
             json.next_skip()?;
         }
