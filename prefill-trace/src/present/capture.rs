@@ -69,12 +69,12 @@ pub(crate) fn captured(captured: &Captured) -> Document {
         &format!("Fewer than {} were captured:", counted(captured.chunks as usize, "chunk")),
         reasons.collect(),
     );
-    document.say(
+    let folder = folder.to_string_lossy();
+    document.command(
         "The profiler slowed these chunks, and saving them held up the next. `fit`, `diff` and causes leave them \
          out. To see their kernels:",
+        format!("prefill-trace kernels {}", shlex::try_quote(&folder).unwrap_or(folder.clone())),
     );
-    let folder = folder.to_string_lossy();
-    document.say(format!("prefill-trace kernels {}", shlex::try_quote(&folder).unwrap_or(folder.clone())));
     document
 }
 

@@ -20,6 +20,8 @@ pub(super) struct Section {
 pub(super) enum Body {
     /// The title is all that there is to say.
     Nothing,
+    /// A line to copy into a shell, which is never wrapped.
+    Command(String),
     List(Vec<String>),
     Warnings(Vec<String>),
     Table(Table),
@@ -33,6 +35,10 @@ pub(crate) struct Table {
 impl Document {
     pub(super) fn say(&mut self, sentence: impl Into<String>) {
         self.0.push(Section { title: sentence.into(), body: Body::Nothing });
+    }
+
+    pub(super) fn command(&mut self, title: &str, line: String) {
+        self.0.push(Section { title: title.into(), body: Body::Command(line) });
     }
 
     /// Empty lists and tables are left out.
@@ -111,6 +117,7 @@ impl fmt::Display for Document {
             writeln!(f, "{}", textwrap::fill(&plain(&section.title), &options))?;
             match &section.body {
                 Body::Nothing => {}
+                Body::Command(line) => writeln!(f, "  {}", plain(line))?,
                 Body::Table(table) => table.fmt(f)?,
                 Body::List(items) | Body::Warnings(items) => {
                     let options = options.clone().initial_indent("  - ").subsequent_indent("    ");

@@ -197,6 +197,7 @@ pub(super) fn sections(document: &Document) -> Markup {
         @for section in &document.0 {
             @match &section.body {
                 Body::Nothing => p { (plain(&section.title)) },
+                Body::Command(line) => p { (plain(&section.title)) " " code { (plain(line)) } },
                 Body::List(items) | Body::Warnings(items) => section.warning[matches!(section.body, Body::Warnings(_))] {
                     h2 { (plain(&section.title)) }
                     ul { @for item in items { li { (plain(item)) } } }
