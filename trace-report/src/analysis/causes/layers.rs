@@ -48,6 +48,8 @@ struct Table {
     /// The phase's share of the time of such a layer.
     share_of_layer: f64,
     starts_the_model: bool,
+    /// Where every chunk has the same context, a rise from the first chunks to the last is noise.
+    has_varied_contexts: bool,
 }
 
 pub(super) fn charge(stages: &[Stage<'_>], ledger: &mut Ledger) {
@@ -109,6 +111,7 @@ fn tables(stages: &[&Stage<'_>]) -> Vec<Table> {
         rows.push(Row { layer, stage, ms, ratios: Vec::new() });
     }
 
+    let has_varied_contexts = contexts.values().zip(contexts.values().skip(1)).any(|(a, b)| a != b);
     let mut tables = Vec::new();
     for phases in by_kind.into_values() {
         let typical_ms = |rows: &[Row]| median(rows.iter().map(|row| row.ms.values().sum()));
@@ -119,7 +122,7 @@ fn tables(stages: &[&Stage<'_>]) -> Vec<Table> {
             let share_of_layer = typical_ms(&rows) / layer_ms;
             let starts_the_model = trace.layer(rows[0].layer) == Layer::Number(0);
             rows.retain(|row| row.ratios.len() >= MIN_SAMPLES);
-            tables.push(Table { key, rows, share_of_layer, starts_the_model });
+            tables.push(Table { key, rows, share_of_layer, starts_the_model, has_varied_contexts });
         }
     }
     tables
@@ -165,8 +168,8 @@ fn slow_rows<'a>(trace: &Trace, table: &'a Table) -> Vec<(&'a Row, f64)> {
         let [short, long] =
             [&factors[..third], &factors[factors.len() - third..]].map(|end| median(end.iter().copied()));
         let factor = percentile(&mut factors, 0.5);
-        let is_steady =
-            percentile(&mut factors, 0.2) >= factor.sqrt() && long <= MAX_RISE_WITH_CONTEXT * short;
+        let rises_with_context = table.has_varied_contexts && long > MAX_RISE_WITH_CONTEXT * short;
+        let is_steady = percentile(&mut factors, 0.2) >= factor.sqrt() && !rises_with_context;
         let matters = (factor - 1.0) * table.share_of_layer >= MIN_SHARE_OF_LAYER;
         (is_steady && matters && factor.is_finite()).then_some((row, factor))
     };
