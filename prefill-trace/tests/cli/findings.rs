@@ -61,6 +61,27 @@ fn a_slow_layer_is_named_but_one_slow_start_is_a_slow_chunk() {
 }
 
 #[test]
+fn with_no_contexts_a_slow_layer_is_named_unless_its_own_time_grows() {
+    let names_layer_3 = |slowdown| {
+        let folder = planted(&[("a", Planted { slowdown, ranks: 1, ..Planted::default() })]);
+        let file = folder.path().join("a/prefill-r0-p1.jsonl");
+        let text = std::fs::read_to_string(&file).unwrap();
+        let without_shapes = text.replace("tokens\":", "things\":");
+        std::fs::write(file, without_shapes).unwrap();
+        finding(&run(folder.path(), "report a --json").json(), "slow_layer").starts_with("Layer 3 is slow")
+    };
+    assert!(names_layer_3(|phase, _, layer, step, _| match (phase, layer) {
+        ("mlp", 3) => 50.0,
+        ("mlp", _) if step > 60 => 0.7,
+        _ => 1.0,
+    }));
+    assert!(!names_layer_3(|phase, _, layer, step, _| match (phase, layer) {
+        ("mlp", 3) => 50.0 + step as f64,
+        _ => 1.0,
+    }));
+}
+
+#[test]
 fn a_chunk_is_slow_for_its_shape_and_not_for_being_long() {
     let slowdown =
         |phase: &str, rank, _, step, _| if (phase, rank, step) == ("mlp", 1, 2) { 2.0 } else { 1.0 };

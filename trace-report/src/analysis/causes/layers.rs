@@ -48,7 +48,6 @@ struct Table {
     /// The phase's share of the time of such a layer.
     share_of_layer: f64,
     starts_the_model: bool,
-    /// Where every chunk has the same context, a rise from the first chunks to the last is noise.
     has_varied_contexts: bool,
 }
 
@@ -164,16 +163,23 @@ fn slow_rows<'a>(trace: &Trace, table: &'a Table) -> Vec<(&'a Row, f64)> {
         let row = &table.rows[place];
         let mut factors: Vec<_> =
             row.ratios.iter().enumerate().map(|(sample, ratio)| ratio / usual_ratio(sample)).collect();
-        let third = factors.len().div_ceil(3);
-        let [short, long] =
-            [&factors[..third], &factors[factors.len() - third..]].map(|end| median(end.iter().copied()));
+        // Where no context is known to differ, the factor may rise only because the other layers waver.
+        let rises_with_context = rises(&factors)
+            && (table.has_varied_contexts || rises(&Vec::from_iter(row.ms.values().copied())));
         let factor = percentile(&mut factors, 0.5);
-        let rises_with_context = table.has_varied_contexts && long > MAX_RISE_WITH_CONTEXT * short;
         let is_steady = percentile(&mut factors, 0.2) >= factor.sqrt() && !rises_with_context;
         let matters = (factor - 1.0) * table.share_of_layer >= MIN_SHARE_OF_LAYER;
         (is_steady && matters && factor.is_finite()).then_some((row, factor))
     };
     slow.iter().filter_map(judge).collect()
+}
+
+/// Whether the last third of the values is well above the first.
+fn rises(values: &[f64]) -> bool {
+    let third = values.len().div_ceil(3);
+    let [first, last] =
+        [&values[..third], &values[values.len() - third..]].map(|end| median(end.iter().copied()));
+    last > MAX_RISE_WITH_CONTEXT * first
 }
 
 /// How much of a stage's time in a phase is in these layers.
