@@ -118,6 +118,7 @@ pub mod __private {
     pub use crate::judge::requests::{largest_part, notable_blame, notable_unseen_wait};
     pub use crate::judge::status::{Alert, alerts};
     pub use crate::model::filter::SHORT_HASH_DIGITS;
+    pub use crate::model::time::unix_ns;
     pub use crate::model::time::{local_time, zone_name};
     pub use crate::progress::show_progress;
     pub use crate::read::{read_trace, source_of};

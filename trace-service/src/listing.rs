@@ -1,7 +1,6 @@
 //! What `/v1/files` answers, and a client reads: a node's files and flight rings at one moment.
 
 use std::collections::BTreeMap;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 use trace_report::__private::Digest;
@@ -36,10 +35,6 @@ pub(crate) enum Obstacle {
     Forbidden,
     /// The service will not or cannot give it out, for this reason.
     Withheld(String),
-}
-
-pub(crate) fn unix_ns(time: SystemTime) -> u64 {
-    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
 }
 
 /// The recorder does not link serde, so its types are described again here.

@@ -31,7 +31,8 @@ pub struct Window {
     pub until: Option<SystemTime>,
 }
 
-fn unix_ns(time: SystemTime) -> u64 {
+/// A time outside what a `u64` holds becomes the nearest one inside.
+pub fn unix_ns(time: SystemTime) -> u64 {
     let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     since_epoch.as_nanos().try_into().unwrap_or(u64::MAX)
 }

@@ -10,12 +10,11 @@ use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use memchr::memmem;
-use trace_report::__private::{Digest, FilePart, MAX_LINE_BYTES, PathInfo, Source, open_as_text};
+use trace_report::__private::{Digest, FilePart, MAX_LINE_BYTES, PathInfo, Source, open_as_text, unix_ns};
 use trace_runtime::__private::FlightSnapshot;
 use trace_runtime::__private::schema::{key, phase};
 
 use super::link::Bytes;
-use crate::listing::unix_ns;
 
 /// Clocks that may be this close are taken to agree. Whatever keeps them so does better than one request can.
 const TOLERANCE_NS: i64 = 1_000_000_000;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use trace_report::__private::{Digest, FilePart, PathInfo, PathKind, Source};
+use trace_report::__private::{Digest, FilePart, PathInfo, PathKind, Source, unix_ns};
 use trace_runtime::__private::{FlightSnapshot, STARTING_PREFIX};
 
 use super::Need;
@@ -15,7 +15,7 @@ use super::clock::Lead;
 use super::download::{Download, Unresumable};
 use super::link::{Bytes, Fault, Link};
 use crate::folders::Refusal;
-use crate::listing::{File, Listing, Obstacle, unix_ns};
+use crate::listing::{File, Listing, Obstacle};
 
 const MAX_LISTING_BYTES: u64 = 256 << 20;
 

@@ -10,12 +10,12 @@ use axum::extract::rejection::PathRejection;
 use axum::extract::{self, State};
 use axum::http::StatusCode;
 use axum::response::Response;
-use trace_report::__private::{Digest, Disk, Source, Survey};
+use trace_report::__private::{Digest, Disk, Source, Survey, unix_ns};
 
 use crate::body::{Encoding, streamed};
 use crate::error::{ApiError, ApiResult};
 use crate::folders::{Folders, is_withheld};
-use crate::listing::{self, Listing, Obstacle, unix_ns};
+use crate::listing::{self, Listing, Obstacle};
 use crate::node::Node;
 use crate::query::Query;
 
